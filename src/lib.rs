@@ -1,0 +1,9 @@
+//! A protected git ref moves only when a human, other than those who made the change, has signed exactly that move.
+//!
+//! Imports point down this list only: `cli`, `hook`; `client`; `gate`; `ledger`, `git`; `judge`, `policy`,
+//! `statement`; `error`, `text`.
+
+pub mod error;
+pub mod policy;
+pub mod statement;
+pub mod text;

@@ -1,0 +1,85 @@
+//! Globs over refs, paths and remotes. As in git's refspecs and pathspecs, `*` also matches `/`.
+
+use std::sync::OnceLock;
+
+use globset::{Glob, GlobSet};
+use serde::{Deserialize, Serialize};
+
+/// Compiled only once a name gets past its literal start, so that a push pays for the rules that concern it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Pattern {
+    text: String,
+    #[serde(skip)]
+    compiled: OnceLock<Option<GlobSet>>,
+}
+
+impl Pattern {
+    pub fn new(text: &str) -> Result<Self, String> {
+        if text.is_empty() || text.starts_with('!') {
+            return Err(format!("`{text}` is not a pattern: it may not be empty or negated"));
+        }
+        if text.contains('\\') {
+            return Err(format!("`{text}` holds a backslash: separate folders with `/`"));
+        }
+        Glob::new(text).map_err(|cause| cause.to_string())?;
+        Ok(Self { text: text.to_owned(), compiled: OnceLock::new() })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub fn is_literal(&self) -> bool {
+        self.literal_start().len() == self.text.len()
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        let start = self.literal_start();
+        match (&self.text[start.len()..], name.strip_prefix(start)) {
+            (_, None) => false,
+            ("", Some(rest)) => rest.is_empty(),
+            ("*" | "**", Some(_)) => true,
+            _ => {
+                let compile = || GlobSet::builder().add(Glob::new(&self.text).ok()?).build().ok();
+                // A pattern that cannot be compiled selects everything, which only ever asks for more approval.
+                self.compiled.get_or_init(compile).as_ref().is_none_or(|glob| glob.is_match(name))
+            }
+        }
+    }
+
+    /// Whether it matches `path` or a folder that holds it.
+    pub fn covers(&self, path: &str) -> bool {
+        self.matches(path) || path.match_indices('/').any(|(end, _)| self.matches(&path[..end]))
+    }
+
+    fn literal_start(&self) -> &str {
+        &self.text[..self.text.find(['*', '?', '[', '{']).unwrap_or(self.text.len())]
+    }
+}
+
+impl std::fmt::Display for Pattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shortcuts_agree_with_the_compiled_glob() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let mut text =
+            |pieces: &[&str]| -> String { (0..rng.usize(1..5)).map(|_| pieces[rng.usize(..pieces.len())]).collect() };
+        for _ in 0..1500 {
+            let glob = text(&["a", "b/", "*", "?", "{a,b}", ".sql", "**/"]);
+            let (ours, theirs) = (Pattern::new(&glob).unwrap(), Glob::new(&glob).unwrap().compile_matcher());
+            for _ in 0..10 {
+                let name = text(&["a", "b/", "b", ".sql"]) + "a";
+                assert_eq!(ours.matches(&name), theirs.is_match(&name), "{glob} on {name}");
+            }
+        }
+    }
+}

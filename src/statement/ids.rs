@@ -1,0 +1,206 @@
+//! Ids, ref names, remotes and digests: each its own type, parsed once at the edge.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use crate::text::{clip, hides, quoted};
+
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $valid:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                let valid: fn(&str) -> bool = $valid;
+                if valid(&text) { Ok(Self(text)) } else { Err(format!("`{}` is not {}", clip(&text, 100), $what)) }
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                text.to_owned().try_into()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+checked_text!(
+    /// A SHA-256 in lower-case hex: the id of a statement, a move, an entry or a blob.
+    Digest, "a SHA-256 in lower-case hex", |text| text.len() == 64 && is_hex(text)
+);
+checked_text!(
+    /// A git object id. As in git's own protocol, all zeros stand for a ref that is absent.
+    ObjectId, "a full git object id", |text| matches!(text.len(), 40 | 64) && is_hex(text)
+);
+checked_text!(RefName, "a full ref name, such as refs/heads/main", is_ref_name);
+checked_text!(RepositoryId, "a repository id", is_word);
+checked_text!(
+    /// Host and path, the same for every spelling of one URL.
+    Remote, "a remote, such as git.example.com/shop", |text| !text.is_empty() && text.len() <= 1024 && !text.contains(hides)
+);
+checked_text!(
+    /// What put a ref where it is: `entry:<seq>:<digest>` for a ledger entry, `move:<id>` for a move.
+    After, "the name of a ledger entry or a move", is_word
+);
+checked_text!(
+    /// A public key's fingerprint, as `ssh-keygen -l` prints it.
+    KeyId, "a key fingerprint, such as SHA256:…", |text| text.len() == 50 && text.starts_with("SHA256:") && is_word(text)
+);
+
+impl Digest {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self::finish(Sha256::new_with_prefix(bytes))
+    }
+
+    pub fn finish(hasher: Sha256) -> Self {
+        Self(hex::encode(hasher.finalize()))
+    }
+
+    pub fn zero() -> Self {
+        Self("0".repeat(64))
+    }
+
+    pub fn short(&self) -> &str {
+        &self.0[..8]
+    }
+}
+
+impl ObjectId {
+    pub fn from_git(id: git2::Oid) -> Self {
+        Self(hex::encode(id.as_bytes()))
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0.bytes().all(|digit| digit == b'0')
+    }
+
+    pub fn present(&self) -> Option<&Self> {
+        (!self.is_zero()).then_some(self)
+    }
+
+    pub fn short(&self) -> &str {
+        if self.is_zero() { "(none)" } else { &self.0[..7] }
+    }
+}
+
+impl RefName {
+    /// The name as people say it: `main` for a branch, anything else in full.
+    pub fn short(&self) -> &str {
+        self.0.strip_prefix("refs/heads/").filter(|name| !name.starts_with("refs/")).unwrap_or(&self.0)
+    }
+
+    /// The name as an argument in a command that a message suggests.
+    pub fn arg(&self) -> String {
+        quoted(if self.short().starts_with('-') { &self.0 } else { self.short() })
+    }
+
+    pub fn is_tag(&self) -> bool {
+        self.0.starts_with("refs/tags/")
+    }
+}
+
+impl Remote {
+    /// Drops what differs between the ssh, scp-like and https spellings: scheme, user, port, `.git`, the host's case.
+    pub fn from_url(url: &str) -> Result<Self, String> {
+        let url = url.trim();
+        let (has_scheme, rest) = url.split_once("://").map_or((false, url), |(_, rest)| (true, rest));
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let authority = authority.rsplit('@').next().unwrap_or(authority);
+        let after_ipv6 = authority.find(']').unwrap_or(0);
+        let (host, first) = match authority[after_ipv6..].find(':').map(|colon| authority.split_at(after_ipv6 + colon))
+        {
+            Some((host, _port)) if has_scheme => (host, ""),
+            Some((host, first)) => (host, &first[1..]),
+            None => (authority, ""),
+        };
+        let mut remote = host.to_lowercase();
+        for part in first.split('/').chain(path.split('/')).filter(|part| !part.is_empty()) {
+            remote.extend(["/", part]);
+        }
+        remote.strip_suffix(".git").unwrap_or(&remote).trim_end_matches('/').parse()
+    }
+}
+
+impl After {
+    pub fn entry(seq: u64, digest: &Digest) -> Self {
+        Self(format!("entry:{seq}:{digest}"))
+    }
+
+    pub fn of_move(id: &Digest) -> Self {
+        Self(format!("move:{id}"))
+    }
+}
+
+impl KeyId {
+    pub fn of(key: &ssh_key::public::KeyData) -> Self {
+        Self(key.fingerprint(ssh_key::HashAlg::Sha256).to_string())
+    }
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+fn is_word(text: &str) -> bool {
+    (1..=200).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+fn is_ref_name(text: &str) -> bool {
+    text.starts_with("refs/") && text.len() <= 4096 && !text.contains('\0') && git2::Reference::is_valid_name(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_url_is_one_remote() {
+        for url in [
+            "git@git.example.com:team/shop.git",
+            "git.example.com:/team/shop",
+            "ssh://git@Git.Example.com:2222/team/shop.git",
+            "https://user:secret@git.example.com/team/shop/",
+            " git.example.com/team/shop/.git ",
+        ] {
+            assert_eq!(Remote::from_url(url).unwrap().as_str(), "git.example.com/team/shop", "{url}");
+        }
+        assert_eq!(Remote::from_url("ssh://git@[::1]:22/shop").unwrap(), Remote::from_url("[::1]:shop.git").unwrap());
+        assert_eq!(Remote::from_url("file:///srv/shop.git").unwrap(), Remote::from_url("/srv/shop").unwrap());
+        assert!(Remote::from_url("").is_err());
+    }
+
+    #[test]
+    fn no_url_panics_or_leaks_its_password() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let pieces = ["/", ":", "@", "[", "]", "é", ".git", "://", "a", " ", "İ"];
+        for _ in 0..20_000 {
+            let tail: String = (0..rng.usize(..8)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+            let _ = Remote::from_url(&tail);
+            if let Ok(remote) = Remote::from_url(&format!("https://me:secret@{tail}")) {
+                assert!(!remote.as_str().contains("secret"), "{tail}");
+            }
+        }
+    }
+}
