@@ -4,6 +4,7 @@
 //! `statement`; `error`, `text`.
 
 pub mod error;
+pub mod judge;
 pub mod policy;
 pub mod statement;
 pub mod text;
