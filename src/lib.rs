@@ -4,7 +4,9 @@
 //! `statement`; `error`, `text`.
 
 pub mod error;
+pub mod git;
 pub mod judge;
+pub mod ledger;
 pub mod policy;
 pub mod statement;
 pub mod text;
