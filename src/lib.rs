@@ -4,7 +4,9 @@
 //! `statement`; `error`, `text`.
 
 pub mod error;
+pub mod gate;
 pub mod git;
+pub mod hook;
 pub mod judge;
 pub mod ledger;
 pub mod policy;

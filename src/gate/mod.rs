@@ -1,0 +1,59 @@
+//! The gate: the policy in force, a signing key and the ledger. It admits, claims, settles and publishes.
+
+mod charter;
+mod enrol;
+mod inbox;
+mod key;
+pub mod notify;
+mod observe;
+mod publish;
+mod push;
+mod recover;
+mod refusals;
+mod session;
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+
+pub use enrol::{Enrolled, Setup};
+pub use inbox::{CANDIDATE_SUFFIX, CHECKPOINT_FILE, Delivery, INBOX, Outcome, STATEMENT_FILE};
+pub use key::nonce;
+pub use observe::landing;
+pub use publish::{HELD, LEDGER_REF, SEGMENT_FILE, STATE_REF, VIEW_FILE};
+pub use push::{Push, Report, Update};
+pub use recover::Recovery;
+pub use session::{Clock, Session};
+
+use crate::error::{Error, Result};
+use crate::git::Repo;
+use crate::ledger::Store;
+
+/// The key in a repository's own configuration that names its gate, relative to the repository.
+pub const GATE_SETTING: &str = "countersign.gate";
+const LEDGER_FILE: &str = "ledger.sqlite";
+
+pub struct Gate {
+    folder: PathBuf,
+    store: Store,
+    key: OnceCell<ssh_key::PrivateKey>,
+}
+
+impl Gate {
+    pub fn open(folder: &Path) -> Result<Self> {
+        Ok(Self { folder: folder.to_owned(), store: Store::open(&folder.join(LEDGER_FILE))?, key: OnceCell::new() })
+    }
+
+    /// The gate that `init` gave to `repo`.
+    pub fn of(repo: &Repo) -> Result<Self> {
+        let ungated = || Error::Unknown(format!("{} has no gate: run `countersign init` on it", repo.path().display()));
+        Self::open(&repo.path().join(repo.setting(GATE_SETTING)?.ok_or_else(ungated)?))
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+}

@@ -1,0 +1,205 @@
+//! Tells approvers of requests, decisions and alarms. A process of its own does it, so no push ever waits.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Gate;
+use super::charter::Home;
+use crate::error::{Context, Error, Result};
+use crate::ledger::{Book, Entry, Event, Record};
+use crate::statement::{Envelope, RepositoryId};
+use crate::text::visible;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// A message that still cannot be delivered after this long is dropped. The ledger has it.
+const KEEP_TRYING: SignedDuration = SignedDuration::from_hours(24);
+
+/// It lives in the gate and not in the policy: a URL is often a secret, and a command runs on the server.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Target {
+    Url(String),
+    Command(String),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Receiver {
+    target: Target,
+    since: Timestamp,
+}
+
+/// The last entry of a repository that needs no more telling.
+#[derive(Clone, Serialize, Deserialize)]
+struct Told(u64);
+
+impl Record for Receiver {
+    const KIND: &str = "receiver";
+    const SHARED: bool = true;
+}
+impl Record for Told {
+    const KIND: &str = "told";
+}
+
+impl Gate {
+    /// `None` turns notifications off.
+    pub fn set_receiver(&self, target: Option<Target>) -> Result<()> {
+        let (transaction, shared) = (self.store.write()?, self.shared());
+        match target {
+            Some(target) => shared.put("", Receiver { target, since: Timestamp::now() }),
+            None => shared.remove::<Receiver>(""),
+        }
+        shared.save()?;
+        transaction.commit()
+    }
+
+    pub fn receiver(&self) -> Result<Option<Target>> {
+        Ok(self.shared().get::<Receiver>("")?.map(|receiver| receiver.target.clone()))
+    }
+
+    /// Delivers what is due, in order, for one repository or all. What fails stays due.
+    pub fn notify(&self, only: Option<&RepositoryId>) -> Result<()> {
+        let homes = || self.shared().all::<Home>("").map(|homes| homes.iter().map(|home| home.0.clone()).collect());
+        for repository in only.map_or_else(homes, |only| Ok(vec![only.clone()]))? {
+            let path = self.folder.join(format!("notify-{repository}.lock"));
+            let lock = File::open(&path).or_else(|_| File::create(&path)).context(path.display())?;
+            // If another process is at it, that one looks again after it lets go.
+            while self.due(&repository)?.is_some() && lock.try_lock().is_ok() {
+                self.deliver_due(&repository)?;
+                lock.unlock().context(path.display())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn wake_notifier(&self, book: &Book) -> Result<()> {
+        if book.rows.get::<Receiver>("")?.is_some() {
+            let mut command = Command::new(std::env::current_exe().unwrap_or_default());
+            command.args(["notify", "--repository", book.site().repository.as_str(), "--gate"]).arg(&self.folder);
+            // git waits for whatever holds the hook's pipes. If this cannot start, the messages stay due.
+            let _ = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn();
+        }
+        Ok(())
+    }
+
+    fn due(&self, repository: &RepositoryId) -> Result<Option<(Book<'_>, Receiver, u64)>> {
+        let Some(book) = Book::open(&self.store, repository)? else { return Ok(None) };
+        let told = book.rows.get::<Told>("")?.map_or(0, |told| told.0);
+        let receiver = book.rows.get::<Receiver>("")?.filter(|_| told < book.header().seq);
+        Ok(receiver.map(|receiver| (book, Receiver::clone(&receiver), told)))
+    }
+
+    fn deliver_due(&self, repository: &RepositoryId) -> Result<()> {
+        let Some((book, receiver, mut told)) = self.due(repository)? else { return Ok(()) };
+        let mark = |seq: u64| {
+            let transaction = self.store.write()?;
+            book.rows.put("", Told(seq));
+            book.rows.save()?;
+            transaction.commit()
+        };
+        for (line, _) in self.store.entries(repository.as_str(), told, 1000)? {
+            let entry: Entry<Envelope> = serde_json::from_str(&line).context("the ledger is damaged")?;
+            told = entry.seq;
+            if entry.at >= receiver.since
+                && Timestamp::now().duration_since(entry.at) < KEEP_TRYING
+                && let Some(message) = message(&book, &entry)?
+            {
+                receiver.target.send(&message)?;
+                mark(told)?;
+            }
+        }
+        mark(told)
+    }
+}
+
+impl Target {
+    pub fn send(&self, message: &Value) -> Result<()> {
+        match self {
+            Self::Url(url) => post(url, message),
+            Self::Command(command) => run(command, message).context("the notification command failed"),
+        }
+    }
+}
+
+fn message(book: &Book, entry: &Entry<Envelope>) -> Result<Option<Value>> {
+    let (alarm, requests) = match &entry.event {
+        Event::Statement { requests, .. } => (false, requests.clone()),
+        Event::Landed { of, .. } => (false, vec![of.request.clone()]),
+        Event::Stale { request, .. } => (false, vec![request.clone()]),
+        Event::Policy { .. } | Event::Expired { .. } => (false, Vec::new()),
+        Event::UnapprovedMove { .. } | Event::Recovered { .. } => (true, Vec::new()),
+        _ => return Ok(None),
+    };
+    let site = book.site();
+    let mut lines = vec![format!(
+        "{}{}: {}",
+        if alarm { "ALARM " } else { "" },
+        site.remote,
+        entry.event.sentence(|envelope| envelope.unverified().ok())
+    )];
+    let mut about = Vec::new();
+    for id in requests {
+        let ticket = book.ticket(&id)?;
+        let standing = book.standing(&ticket, Timestamp::now())?;
+        lines.extend(standing.next.iter().filter(|_| ticket.end.is_none()).map(|next| format!("next: {next}")));
+        about.push(json!({"id": id, "state": standing.state, "ref": ticket.request.name, "waiting_for": standing.waiting_for()}));
+    }
+    // Slack reads `<!channel>` and `<url|words>` in text, and Mattermost reads `@channel`.
+    let escape = |line: &String| {
+        visible(line).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "\u{ff20}")
+    };
+    let text = lines.iter().map(escape).collect::<Vec<_>>().join("\n");
+    Ok(Some(json!({
+        "text": text, "mrkdwn": false, "unfurl_links": false,
+        "event": entry.event.kind(), "alarm": alarm, "entry": entry.seq, "at": entry.at,
+        "repository": site.repository, "remote": site.remote, "requests": about,
+    })))
+}
+
+fn post(url: &str, message: &Value) -> Result<()> {
+    use ureq::tls::{RootCerts, TlsConfig};
+    #[expect(
+        deprecated,
+        reason = "ring builds in seconds with only a C compiler, and adds nothing to a hook's start-up"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
+    let agent = ureq::config::Config::builder()
+        .tls_config(tls)
+        .timeout_global(Some(TIMEOUT))
+        .max_redirects(0)
+        .build()
+        .new_agent();
+    let status = agent
+        .post(url)
+        .content_type("application/json")
+        .send(message.to_string())
+        .context("the notification URL failed")?
+        .status();
+    if status.is_success() { Ok(()) } else { Err(Error::Unknown(format!("the notification URL answered {status}"))) }
+}
+
+/// The message goes to standard input, never into the command line.
+fn run(command: &str, message: &Value) -> std::io::Result<()> {
+    let mut input = tempfile::tempfile()?;
+    writeln!(input, "{message}")?;
+    input.rewind()?;
+    let mut child = Command::new("sh").args(["-c", command]).stdin(input).spawn()?;
+    let started = Instant::now();
+    while started.elapsed() < TIMEOUT {
+        match child.try_wait()? {
+            Some(status) if status.success() => return Ok(()),
+            Some(status) => return Err(std::io::Error::other(status.to_string())),
+            None => std::thread::sleep(Duration::from_millis(10)),
+        }
+    }
+    child.kill()?;
+    child.wait()?;
+    Err(std::io::ErrorKind::TimedOut.into())
+}

@@ -1,0 +1,97 @@
+//! Puts the stubs where git will run them, and keeps the hooks that are there.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::Hook;
+use crate::error::{Context, Error, Result};
+use crate::git::Repo;
+use crate::text::quoted;
+
+const SIGNATURE: &str = "Written by `countersign init`";
+
+/// Where a stub belongs.
+pub struct Placement {
+    pub path: PathBuf,
+    /// Whether other repositories may run the same file.
+    pub shared: bool,
+}
+
+pub fn placement(repo: &Repo, hook: Hook) -> Result<Placement> {
+    // Only git knows all the places that `core.hooksPath` can be set in.
+    let output = Command::new("git")
+        .current_dir(repo.path())
+        .args(["--git-dir=.", "rev-parse", "--git-path", "hooks"])
+        .output()
+        .context("cannot run git")?;
+    if !output.status.success() {
+        return Err(Error::Unknown(format!(
+            "git cannot find the hooks: {}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        )));
+    }
+    let folder: PathBuf =
+        repo.path().join(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n')).components().collect();
+    let (main, parts) = (folder.join(hook.as_str()), folder.join(format!("{hook}.d")));
+    // git itself never looks in `<hook>.d`: that takes a hook that does.
+    let dispatches = is_executable(&main)
+        && !is_ours(&main)
+        && fs::read(&main).is_ok_and(|text| text.windows(2).any(|pair| pair == b".d"));
+    let path = if parts.is_dir() && dispatches { parts.join("countersign") } else { main };
+    Ok(Placement { path, shared: !folder.canonicalize().unwrap_or(folder).starts_with(repo.path()) })
+}
+
+/// Returns what was done, in words.
+pub fn install(repo: &Repo, program: &Path) -> Result<Vec<String>> {
+    let program =
+        program.to_str().ok_or_else(|| Error::Usage(format!("the path {} is not UTF-8", program.display())))?;
+    let mut done = Vec::new();
+    // pre-receive goes last: from then on the gate is closed, and needs the other.
+    for (hook, stub) in [
+        (Hook::PostReceive, include_str!("../../hooks/post-receive")),
+        (Hook::PreReceive, include_str!("../../hooks/pre-receive")),
+    ] {
+        let Placement { path, shared } = placement(repo, hook)?;
+        let failed = format!("cannot install {}", path.display());
+        if path.symlink_metadata().is_ok() && !is_ours(&path) {
+            let chained = path.with_extension("chained");
+            if chained.symlink_metadata().is_ok() {
+                return Err(Error::Usage(format!(
+                    "both {} and {} hold hooks of yours: join them into the second",
+                    path.display(),
+                    chained.display()
+                )));
+            }
+            fs::rename(&path, &chained).context(&failed)?;
+            done.push(format!("kept your hook, which still runs, as {}", chained.display()));
+        }
+        let stub =
+            stub.replace(" @FLAGS@", if shared { " --shared" } else { "" }).replace("@COUNTERSIGN@", &quoted(program));
+        write_executable(&path, &stub).context(&failed)?;
+        done.push(format!("installed {}", path.display()));
+    }
+    Ok(done)
+}
+
+fn is_ours(path: &Path) -> bool {
+    fs::read_to_string(path).is_ok_and(|text| text.contains(SIGNATURE))
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// By rename, so that no push finds half a hook, which would let it through.
+fn write_executable(path: &Path, text: &str) -> std::io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
+    file.as_file().sync_all()?;
+    file.into_temp_path().persist(path)?;
+    fs::File::open(folder)?.sync_all()
+}
