@@ -3,6 +3,8 @@
 //! Imports point down this list only: `cli`, `hook`; `client`; `gate`; `ledger`, `git`; `judge`, `policy`,
 //! `statement`; `error`, `text`.
 
+pub mod cli;
+pub mod client;
 pub mod error;
 pub mod gate;
 pub mod git;

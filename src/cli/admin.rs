@@ -1,0 +1,102 @@
+//! What the admin runs on the server: `init`, `recover` and `notify`.
+
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::args::{InitArgs, NotifyArgs, RecoverArgs};
+use super::output::Output;
+use super::policy::read;
+use crate::error::{Context, Error, Result};
+use crate::gate::notify::Target;
+use crate::gate::{GATE_SETTING, Gate, Recovery, Setup};
+use crate::git::Repo;
+use crate::hook::install;
+use crate::policy::Policy;
+
+const DEFAULT_GATE: &str = "countersign";
+
+pub fn init(args: InitArgs, output: &Output) -> Result<()> {
+    let repo = bare(&args.repository)?;
+    let policy = args.policy.as_deref().map(read).transpose()?;
+    policy.as_deref().map(Policy::parse).transpose()?;
+    let configured = repo.setting(GATE_SETTING)?.map(|folder| repo.path().join(folder));
+    if args.gate.as_ref().is_some_and(|gate| gate.to_string_lossy().contains("://")) {
+        return Err(Error::Usage("--gate takes a folder: this release keeps its ledger in SQLite only".to_owned()));
+    }
+    let folder = args.gate.or(configured.clone()).unwrap_or_else(|| repo.path().join(DEFAULT_GATE));
+    if let Some(had) = configured.filter(|had| Gate::open(had).is_ok_and(|gate| gate.book(&repo).is_ok()))
+        && had.canonicalize().ok() != folder.canonicalize().ok()
+    {
+        return Err(Error::Usage(format!(
+            "this repository's ledger is in {}, and another gate would start it afresh",
+            had.display()
+        )));
+    }
+
+    let gate = Gate::create(&folder, &repo)?;
+    let setup = Setup { policy, remote: args.remote, policy_ref: args.policy_ref, moved_from: args.moved_from };
+    let mut enrolled = gate.enrol(&repo, &setup, &Timestamp::now)?;
+    // A gate inside the repository is named relative to it, so that a copy never reaches the original's ledger.
+    let setting: PathBuf = gate.folder().strip_prefix(repo.path()).unwrap_or(gate.folder()).into();
+    repo.configure(GATE_SETTING, &setting.to_string_lossy())?;
+    let installed = install(&repo, &std::env::current_exe().context("cannot find this program")?)?;
+    gate.session(&repo, &Timestamp::now, &[], |_| Ok(()))?;
+    gate.publish(&repo)?;
+    enrolled.notes.splice(0..0, installed);
+    output.result(&enrolled, || {
+        let site = &enrolled.site;
+        let notes: String = enrolled.notes.iter().map(|note| format!("  {note}\n")).collect();
+        let now = if enrolled.new { "now" } else { "already" };
+        format!(
+            "{} is {now} gated, as {}\n  repository {}\n  gate key {}\n{notes}",
+            repo.path().display(),
+            site.remote,
+            site.repository,
+            site.gate_key
+        )
+    })
+}
+
+pub fn recover(args: RecoverArgs, output: &Output) -> Result<()> {
+    let repo = bare(&args.repository)?;
+    let account = ["SUDO_USER", "USER", "LOGNAME"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok())
+        .unwrap_or_else(|| "an unnamed account".to_owned());
+    let recovery = Recovery { account, reason: args.message, policy: args.policy.as_deref().map(read).transpose()? };
+    let entry = Gate::of(&repo)?.recover(&repo, recovery, &Timestamp::now)?;
+    output.result(&json!({"entry": entry}), || {
+        format!("recorded as entry {entry}: all approvals are void, and each protected ref is taken as it is\n")
+    })
+}
+
+pub fn notify(args: NotifyArgs, output: &Output) -> Result<()> {
+    let gate = args.gate.map_or_else(|| Gate::of(&bare(&args.bare)?), |folder| Gate::open(&folder))?;
+    let said = match args.url.map(Target::Url).or(args.command.map(Target::Command)) {
+        Some(target) => {
+            // A receiver that is wrong from the start would fail in silence ever after.
+            target.send(
+                &json!({"text": "countersign will tell of requests, decisions and alarms here", "event": "test"}),
+            )?;
+            gate.set_receiver(Some(target)).map(|()| "the receiver took a test message, and is set")?
+        }
+        None if args.off => gate.set_receiver(None).map(|()| "nobody is told now")?,
+        None if gate.receiver()?.is_none() => {
+            return Err(Error::Usage("this gate has no receiver: pass --url or --command".to_owned()));
+        }
+        None => gate.notify(args.repository.as_ref()).map(|()| "all that was due is delivered, or being delivered")?,
+    };
+    output.result(&json!({"done": said}), || format!("{said}\n"))
+}
+
+fn bare(path: &Path) -> Result<Repo> {
+    let not_bare =
+        |cause: String| Error::Usage(format!("expected a bare repository, such as `git init --bare` makes: {cause}"));
+    let repo = Repo::open(path).map_err(|cause| not_bare(cause.to_string()))?;
+    match repo.setting("core.bare")?.as_deref() {
+        Some("false") => Err(not_bare(format!("{} has a work tree", path.display()))),
+        _ => Ok(repo),
+    }
+}

@@ -1,0 +1,72 @@
+//! The commands. They parse, call the gate or the client, and print. They decide nothing.
+
+mod admin;
+mod approver;
+mod args;
+mod demo;
+mod diff;
+mod log;
+mod output;
+mod policy;
+mod render;
+mod requester;
+mod send;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use serde_json::json;
+
+pub use args::Cli;
+use args::Command;
+use output::Output;
+
+use crate::error::{Error, Result};
+use crate::statement::Decision;
+use crate::text::visible;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let output = Output { json: cli.json, color: cli.color, pager: !cli.no_pager };
+    let Err(failure) = run(cli.command, &output) else { return ExitCode::SUCCESS };
+    let document = match &failure {
+        Error::Refused(refusal) => {
+            eprintln!("{refusal}");
+            json!(refusal)
+        }
+        Error::Usage(cause) | Error::Unknown(cause) => {
+            eprintln!("countersign: {}", visible(cause));
+            json!({"error": cause})
+        }
+    };
+    let _ = output.result(&document, String::new);
+    failure.exit_status().into()
+}
+
+fn run(command: Command, output: &Output) -> Result<()> {
+    match command {
+        Command::Request(args) => requester::request(&args, output),
+        Command::Wait(args) => requester::wait(&args, output),
+        Command::Promote(args) => requester::promote(&args, output),
+        Command::Enrol { person, signing } => requester::enrol(&person, &signing, output),
+        Command::List(at) => approver::list(&at, output),
+        Command::Show(args) => approver::show(&args, output),
+        Command::Approve(args) => approver::approve(&args, output),
+        Command::Withdraw(args) => approver::rule(Decision::Withdraw, &args, None, output),
+        Command::Deny(args) => approver::rule(Decision::Deny, &args, None, output),
+        Command::RequestChanges(args) => approver::rule(Decision::RequestChanges, &args, None, output),
+        Command::Defer { ruling, lasts } => approver::rule(Decision::Defer, &ruling, Some(lasts), output),
+        Command::Revoke(args) => approver::rule(Decision::Revoke, &args, None, output),
+        Command::Lift(args) => approver::rule(Decision::Lift, &args, None, output),
+        Command::RevokeKey { revoked, signing } => approver::revoke_key(&revoked, &signing, output),
+        Command::Adopt(args) => approver::adopt(&args, output),
+        Command::Submit(args) => send::submit(&args, output),
+        Command::Log(args) => log::log(&args, output),
+        Command::Policy(command) => policy::run(&command, output),
+        Command::Init(args) => admin::init(args, output),
+        Command::Recover(args) => admin::recover(args, output),
+        Command::Notify(args) => admin::notify(args, output),
+        Command::Hook { hook, shared } => crate::hook::run(hook, shared),
+        Command::Demo => demo::play(output),
+    }
+}

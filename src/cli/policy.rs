@@ -1,0 +1,181 @@
+//! `policy new`, `add`, `check` and `show`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::json;
+
+use super::args::{NewPolicyArgs, Person, PolicyCommand};
+use super::output::{Output, print};
+use crate::client::{Client, Draft, git, read_public_key};
+use crate::error::{Context, Error, Result};
+use crate::judge::{Explanation, explain};
+use crate::policy::{Enrolment, Kind, MAX_POLICY_BYTES, Policy, enrol, template};
+use crate::statement::is_security_key;
+use crate::text::{listed, quoted};
+
+pub fn run(command: &PolicyCommand, output: &Output) -> Result<()> {
+    match command {
+        PolicyCommand::New(args) => new(args, output),
+        PolicyCommand::Add { person, file } => {
+            write(file, &enrol(&read(file)?, &enrolment(person, output)?)?, true)?;
+            output.result(&json!({"file": file, "name": person.name}), || {
+                format!("added {} to {}\n", person.name, file.display())
+            })
+        }
+        PolicyCommand::Check { file } => {
+            let explanation = explain(&Policy::parse(&read(file)?)?)?;
+            output.result(&explanation, || in_words(&explanation))
+        }
+        PolicyCommand::Show(at) => {
+            let client = Client::open(&at.remote)?;
+            let snapshot = client.sync()?;
+            let digest = &snapshot.book.header().policy;
+            let text = String::from_utf8_lossy(&client.blob(&snapshot, digest)?).into_owned();
+            // Into a file it goes byte for byte, so that its digest holds.
+            match output.json || std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+                true => output.result(
+                    &json!({"sha256": digest, "text": text, "revoked": snapshot.book.header().revoked}),
+                    || text.replace("\r\n", "\n"),
+                ),
+                false => print(text),
+            }
+        }
+    }
+}
+
+pub fn read(file: &Path) -> Result<Vec<u8>> {
+    Draft::read_at_most(file, MAX_POLICY_BYTES)
+}
+
+pub fn enrolment(person: &Person, output: &Output) -> Result<Enrolment> {
+    let key = read_public_key(&person.public_key)?;
+    let kind = person.kind.or(person.supervisor.as_ref().map(|_| Kind::Agent));
+    if kind.is_none_or(|kind| kind == Kind::Human) && !person.software && !is_security_key(key.key_data()) {
+        output.progress("note: this is no security key, so it can request but not approve; --software would let it approve without proof of presence");
+    }
+    Ok(Enrolment {
+        name: person.name.clone(),
+        kind,
+        key,
+        software: person.software,
+        roles: person.roles.clone(),
+        emails: person.emails.clone(),
+        accounts: person.accounts.clone(),
+        supervisor: person.supervisor.clone(),
+    })
+}
+
+fn new(args: &NewPolicyArgs, output: &Output) -> Result<()> {
+    if args.file.exists() {
+        return Err(Error::Usage(format!(
+            "{} is there already: `countersign policy add` extends it",
+            args.file.display()
+        )));
+    }
+    let full = |name: &String| if name.starts_with("refs/") { name.clone() } else { format!("refs/heads/{name}") };
+    let mut text = template(&args.protect.iter().map(full).collect::<Vec<_>>(), args.solo);
+    Policy::parse(text.as_bytes())?;
+    let file = quoted(&args.file.to_string_lossy());
+    let mut said = format!("wrote {file}\n");
+    let mut agent_key = None;
+    if let Some(key) = &args.key {
+        let (policy, path) = solo(&text, key, args)?;
+        said += &format!("the agent signs with {}\n", path.display());
+        // Requests in this clone are then the agent's by default; the human passes --key to approve.
+        if git(&["config", "--local", "countersign.key", &path.to_string_lossy()]).is_ok() {
+            said += "set git's countersign.key to it in this clone\n";
+        }
+        said += &format!("  next: on the server, run `countersign init BARE-REPO --policy {file} --remote URL`\n");
+        (text, agent_key) = (policy, Some(path));
+    } else {
+        said += "  next: run `countersign policy add NAME KEY.pub --email EMAIL --role admin` for each person\n";
+    }
+    write(&args.file, &text, false)?;
+    output.result(&json!({"file": args.file, "agent_key": agent_key}), || said)
+}
+
+/// Adds the developer and her agent. Returns the policy, and where the agent's key is.
+fn solo(template: &str, key: &Path, args: &NewPolicyArgs) -> Result<(String, PathBuf)> {
+    let key = read_public_key(key)?;
+    if !is_security_key(key.key_data()) {
+        let why = "--solo needs a security key: your agent could use any other kind as you. Make one with `ssh-keygen -t ed25519-sk`";
+        return Err(Error::Usage(why.to_owned()));
+    }
+    let email = args.email.clone().map_or_else(|| git(&["config", "user.email"]), |email| Ok(Some(email)))?;
+    let email = email.ok_or_else(|| Error::Usage("git has no user.email: pass --email".to_owned()))?;
+    let name: String =
+        email.chars().take_while(|c| *c != '@').filter(|c| c.is_alphanumeric() || "._-".contains(*c)).collect();
+    let agent = if name.eq_ignore_ascii_case("agent") { "helper" } else { "agent" };
+    let default = || std::env::home_dir().map(|home| home.join(".ssh/countersign_agent"));
+    let path = args
+        .agent_key
+        .clone()
+        .or_else(default)
+        .ok_or_else(|| Error::Usage("there is no home folder: pass --agent-key".to_owned()))?;
+    let path = std::path::absolute(path).context("--agent-key")?;
+    if !path.exists() {
+        let failed = format!("cannot make the key {}", path.display());
+        let mut folders = std::fs::DirBuilder::new();
+        std::os::unix::fs::DirBuilderExt::mode(folders.recursive(true), 0o700)
+            .create(path.parent().unwrap_or(&path))
+            .context(&failed)?;
+        let made = Command::new("ssh-keygen")
+            .args(["-q", "-t", "ed25519", "-N", "", "-C", "countersign agent", "-f"])
+            .arg(&path)
+            .status()
+            .context(&failed)?;
+        made.success().then_some(()).ok_or(Error::Unknown(failed))?;
+    }
+    let (roles, accounts) = (vec!["admin".to_owned()], Vec::new());
+    let human = Enrolment {
+        name: name.clone(),
+        kind: Some(Kind::Human),
+        key,
+        software: false,
+        roles,
+        emails: vec![email],
+        accounts,
+        supervisor: None,
+    };
+    let agent = Enrolment {
+        name: agent.to_owned(),
+        kind: Some(Kind::Agent),
+        key: read_public_key(&path)?,
+        roles: Vec::new(),
+        emails: Vec::new(),
+        supervisor: Some(name),
+        ..human.clone()
+    };
+    Ok((enrol(enrol(template.as_bytes(), &human)?.as_bytes(), &agent)?, path))
+}
+
+fn in_words(explanation: &Explanation) -> String {
+    let mut text = String::new();
+    for (rule, number) in explanation.rules.iter().zip(1..) {
+        text += &format!("rule {number}: {}\n", rule.selects);
+        text.extend(rule.says.iter().map(|line| format!("  {line}\n")));
+    }
+    text += "Whoever wrote, committed or pushed a change cannot approve it either, nor can an agent's supervisor.\n";
+    text += &format!("could land alone: {}\n", listed(&explanation.could_land_alone, "and"));
+    text += &format!("whose loss would lock the policy: {}\n", listed(&explanation.loss_would_lock, "and"));
+    text.extend(explanation.warnings.iter().map(|warning| format!("warning: {warning}\n")));
+    text
+}
+
+/// By rename, so that a failure leaves the old file whole.
+fn write(file: &Path, text: &str, replace: bool) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let file = if replace { file.canonicalize()? } else { std::path::absolute(file)? };
+        let folder = file.parent().unwrap_or(&file);
+        std::fs::create_dir_all(folder)?;
+        let mode =
+            if replace { file.metadata()?.permissions() } else { std::os::unix::fs::PermissionsExt::from_mode(0o666) };
+        let mut new = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
+        new.write_all(text.as_bytes())?;
+        new.as_file().sync_all()?;
+        Ok(new.into_temp_path().persist(&file)?)
+    };
+    write().context(format_args!("cannot write {}", file.display()))
+}

@@ -1,0 +1,87 @@
+//! What the client remembers of a gate from first use, as ssh remembers a host.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Client;
+use crate::error::{Code, Context, Refusal, Result};
+use crate::statement::{Checkpoint, Envelope, KeyId, RefName};
+use crate::text::quoted;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pin {
+    pub gate_key: KeyId,
+    pub default_branch: RefName,
+    /// The furthest that the ledger was seen to reach, and the gate's signature on that.
+    pub checkpoint: Checkpoint,
+    pub envelope: Envelope,
+}
+
+impl Client {
+    pub(super) fn pin(&self) -> Result<Option<Pin>> {
+        let path = self.pin_path();
+        match std::fs::read(&path) {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            read => serde_json::from_slice(&read.context(path.display())?)
+                .context(format_args!("{} is damaged", path.display())),
+        }
+    }
+
+    /// Refuses a gate that is not the pinned one, or whose ledger went back. Otherwise moves the pin forward.
+    pub(super) fn advance_pin(&self, pinned: Option<&Pin>, seen: &Pin) -> Result<()> {
+        let Some(pinned) = pinned else { return self.write_pin(seen) };
+        let (was, now) = (&pinned.checkpoint, &seen.checkpoint);
+        let (code, fact) = if now.repository != was.repository {
+            (
+                Code::WrongRepository,
+                format!("{} was the repository {}, and is now {}", self.shown_remote(), was.repository, now.repository),
+            )
+        } else if now.remote != was.remote {
+            (Code::WrongRemote, format!("{} called itself {}, and now {}", self.shown_remote(), was.remote, now.remote))
+        } else if seen.gate_key != pinned.gate_key {
+            (Code::BadSignature, format!("the gate's key was {}, and is now {}", pinned.gate_key, seen.gate_key))
+        } else if (now.recovered, now.seq) > (was.recovered, was.seq) {
+            if let Some(at) = now.recovered.filter(|_| now.recovered != was.recovered) {
+                eprintln!("countersign: note: `recover` was run on the server at {at:.0}, which voided all approvals");
+            }
+            return self.write_pin(seen);
+        } else if now.hash == was.hash {
+            return Ok(());
+        } else {
+            // Shown its own later checkpoint, an honest gate stops until `recover`.
+            let _ = self.wake(&pinned.envelope);
+            let fact = format!(
+                "the gate had signed entry {}, but now serves another ledger, which ends at entry {}",
+                was.seq, now.seq
+            );
+            return Err(Refusal::new(
+                Code::Restored,
+                fact,
+                "tell the server's admin: after a restore she must run `countersign recover`",
+            )
+            .into());
+        };
+        let next = format!(
+            "ask the server's admin why; if it is meant, run `rm -r {}`",
+            quoted(&self.folder().to_string_lossy())
+        );
+        Err(Refusal::new(code, fact, next).into())
+    }
+
+    fn write_pin(&self, pin: &Pin) -> Result<()> {
+        let write = || -> std::io::Result<()> {
+            std::fs::create_dir_all(self.folder())?;
+            let mut file = tempfile::NamedTempFile::new_in(self.folder())?;
+            file.write_all(&serde_json::to_vec(pin)?)?;
+            file.as_file().sync_all()?;
+            Ok(file.into_temp_path().persist(self.pin_path())?)
+        };
+        write().context(format_args!("cannot write {}", self.pin_path().display()))
+    }
+
+    fn pin_path(&self) -> PathBuf {
+        self.folder().join("pin.json")
+    }
+}
