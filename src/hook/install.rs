@@ -37,9 +37,8 @@ pub fn placement(repo: &Repo, hook: Hook) -> Result<Placement> {
         repo.path().join(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n')).components().collect();
     let (main, parts) = (folder.join(hook.as_str()), folder.join(format!("{hook}.d")));
     // git itself never looks in `<hook>.d`: that takes a hook that does.
-    let dispatches = is_executable(&main)
-        && !is_ours(&main)
-        && fs::read(&main).is_ok_and(|text| text.windows(2).any(|pair| pair == b".d"));
+    let names_folder = |text: String| text.split(".d").skip(1).any(|after| !after.starts_with(char::is_alphanumeric));
+    let dispatches = is_executable(&main) && !is_ours(&main) && fs::read_to_string(&main).is_ok_and(names_folder);
     let path = if parts.is_dir() && dispatches { parts.join("countersign") } else { main };
     Ok(Placement { path, shared: !folder.canonicalize().unwrap_or(folder).starts_with(repo.path()) })
 }

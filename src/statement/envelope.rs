@@ -59,7 +59,8 @@ impl Envelope {
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
         Self::check_size(bytes.len())?;
-        serde_json::from_slice(bytes).map_err(|cause| malformed(format!("the envelope cannot be read: {cause}")))
+        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
+            .map_err(|cause| malformed(format!("the envelope cannot be read: {cause}")))
     }
 
     pub fn check_size(bytes: usize) -> Result<(), Refusal> {

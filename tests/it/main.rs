@@ -1,0 +1,10 @@
+//! Integration tests: real git, real ssh-keygen, the real binary. One binary, so that they link once.
+
+#![allow(clippy::unwrap_used)]
+
+mod bad_input;
+mod harness;
+mod install;
+mod keys;
+mod laws;
+mod traps;
