@@ -87,8 +87,14 @@ impl Repo {
         if id.is_zero() && self.head(name)?.is_zero() {
             return Ok(());
         }
-        // Unlike `Repository::reference`, a transaction sets a ref without parsing all of packed-refs.
         let attempt = || {
+            if self.path.join("reftable").is_dir() {
+                return match id.present() {
+                    Some(id) => self.refs.reference(name, oid(id), true, "countersign").map(drop),
+                    None => self.refs.find_reference(name)?.delete(),
+                };
+            }
+            // Only refs in files have transactions, which set one without parsing all of packed-refs.
             let mut transaction = self.refs.transaction()?;
             transaction.lock_ref(name)?;
             match id.present() {
