@@ -115,6 +115,8 @@ spelled! {
         MissingObject = "missing-object",
         Restored = "restored",
         Declined = "declined",
+        ChecksPending = "checks-pending",
+        ChecksFailed = "checks-failed",
         Unavailable = "unavailable",
     }
 }

@@ -36,7 +36,13 @@ pub fn init(args: InitArgs, output: &Output) -> Result<()> {
     }
 
     let gate = Gate::create(&folder, &repo)?;
-    let setup = Setup { policy, remote: args.remote, policy_ref: args.policy_ref, moved_from: args.moved_from };
+    let setup = Setup {
+        policy,
+        remote: args.remote,
+        policy_ref: args.policy_ref,
+        repository: None,
+        moved_from: args.moved_from,
+    };
     let mut enrolled = gate.enrol(&repo, &setup, &Timestamp::now)?;
     // A gate inside the repository is named relative to it, so that a copy never reaches the original's ledger.
     let setting: PathBuf = gate.folder().strip_prefix(repo.path()).unwrap_or(gate.folder()).into();

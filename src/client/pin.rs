@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Client;
 use crate::error::{Code, Context, Refusal, Result};
-use crate::statement::{Checkpoint, Envelope, KeyId, RefName};
+use crate::statement::{Checkpoint, Envelope, KeyId, RefName, Remote};
 use crate::text::quoted;
 
 #[derive(Serialize, Deserialize)]
@@ -30,7 +30,9 @@ impl Client {
     }
 
     /// Refuses a gate that is not the pinned one, or whose ledger went back. Otherwise moves the pin forward.
-    pub(super) fn advance_pin(&self, pinned: Option<&Pin>, seen: &Pin) -> Result<()> {
+    ///
+    /// `former`: the remotes that the gate says the repository had before a forge renamed it.
+    pub(super) fn advance_pin(&self, pinned: Option<&Pin>, seen: &Pin, former: &[Remote]) -> Result<()> {
         let Some(pinned) = pinned else { return self.write_pin(seen) };
         let (was, now) = (&pinned.checkpoint, &seen.checkpoint);
         let (code, fact) = if now.repository != was.repository {
@@ -38,7 +40,7 @@ impl Client {
                 Code::WrongRepository,
                 format!("{} was the repository {}, and is now {}", self.shown_remote(), was.repository, now.repository),
             )
-        } else if now.remote != was.remote {
+        } else if now.remote != was.remote && !former.contains(&was.remote) {
             (Code::WrongRemote, format!("{} called itself {}, and now {}", self.shown_remote(), was.remote, now.remote))
         } else if seen.gate_key != pinned.gate_key {
             (Code::BadSignature, format!("the gate's key was {}, and is now {}", pinned.gate_key, seen.gate_key))

@@ -53,7 +53,7 @@ impl Client {
             return Err(tampered("the state is not that of the gate that signed it"));
         }
         let seen = Pin { gate_key, default_branch: site.default_branch.clone(), checkpoint, envelope };
-        self.advance_pin(pinned.as_ref(), &seen)?;
+        self.advance_pin(pinned.as_ref(), &seen, &site.former)?;
 
         let policy = self.published(&files, view.header.policy.as_str(), &view.header.policy)?;
         let now = Timestamp::now().max(view.header.at);

@@ -289,6 +289,7 @@ impl Snapshot {
             rewrite: false,
             reason,
             attachments: Vec::new(),
+            pull: None,
             issued_at: issued_now(),
             nonce: nonce()?,
         })

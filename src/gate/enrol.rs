@@ -13,7 +13,7 @@ use crate::git::Repo;
 use crate::judge::{Court, Site};
 use crate::ledger::{Book, Event, FORMAT, Rows, Store};
 use crate::policy::Policy;
-use crate::statement::{Digest, RefName, Remote};
+use crate::statement::{Digest, RefName, Remote, RepositoryId};
 
 #[derive(Default)]
 pub struct Setup {
@@ -21,6 +21,8 @@ pub struct Setup {
     pub policy: Option<Vec<u8>>,
     pub remote: Option<Remote>,
     pub policy_ref: Option<RefName>,
+    /// The identity that a forge gives it. `None`: a random one.
+    pub repository: Option<RepositoryId>,
     /// Where the repository was, if it is to keep its identity at a new path.
     pub moved_from: Option<PathBuf>,
 }
@@ -117,7 +119,7 @@ impl Gate {
             );
             return Err(Error::Usage(format!("the gate inside this repository belongs to {first}: {ways}")));
         }
-        let repository: crate::statement::RepositoryId = nonce()?.parse().map_err(Error::Unknown)?;
+        let repository = setup.repository.clone().map_or_else(|| nonce()?.parse().map_err(Error::Unknown), Ok)?;
         let rows = Rows::new(Some(&self.store), repository.as_str());
         let needs = |flag: &str| Error::Usage(format!("the first `countersign init` here needs {flag}"));
         let is_first = charter.is_none();
@@ -138,6 +140,7 @@ impl Gate {
         let site = Site {
             repository: repository.clone(),
             remote,
+            former: Vec::new(),
             gate_key: self.key_id()?,
             default_branch,
             policy_ref,

@@ -20,7 +20,7 @@ pub struct Delivery {
 }
 
 /// What the gate made of a statement.
-#[derive(Debug, Clone, serde::Serialize)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Outcome {
     pub statement: Digest,
     pub entry: u64,
@@ -43,16 +43,19 @@ impl Delivery {
         let mut attachments = Vec::new();
         if let Statement::Request(request) = signed.statement() {
             for id in request.attachments.iter().filter_map(|attachment| files.get(attachment.sha256.as_str())) {
-                if objects.size(id)? > MAX_ATTACHMENT_BYTES {
-                    let fact = format!("an attachment may have {MAX_ATTACHMENT_BYTES} bytes, and this one has more");
-                    return Err(
-                        Refusal::new(Code::TooLarge, fact, "shorten it, then run `countersign request` again").into()
-                    );
-                }
+                Self::check_attachment_size(objects.size(id)?)?;
                 attachments.push(objects.read(id)?);
             }
         }
         Ok(Self { signed, attachments, checkpoint: files.get(CHECKPOINT_FILE).map(envelope).transpose()? })
+    }
+
+    pub fn check_attachment_size(bytes: usize) -> Result<(), Refusal> {
+        if bytes <= MAX_ATTACHMENT_BYTES {
+            return Ok(());
+        }
+        let fact = format!("an attachment may have {MAX_ATTACHMENT_BYTES} bytes, and this one has more");
+        Err(Refusal::new(Code::TooLarge, fact, "shorten it, then run `countersign request` again"))
     }
 }
 

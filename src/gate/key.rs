@@ -1,4 +1,4 @@
-//! The gate's own key, which signs checkpoints and nothing that could count as an approval.
+//! The gate's own key, which signs checkpoints and the requests of pull requests, and nothing that could count as an approval.
 
 use std::io::Write;
 

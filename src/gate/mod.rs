@@ -1,6 +1,7 @@
 //! The gate: the policy in force, a signing key and the ledger. It admits, claims, settles and publishes.
 
 mod charter;
+mod directory;
 mod enrol;
 mod inbox;
 mod key;
@@ -15,6 +16,7 @@ mod session;
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
+pub use directory::MIRRORS;
 pub use enrol::{Enrolled, Setup};
 pub use inbox::{CANDIDATE_SUFFIX, CHECKPOINT_FILE, Delivery, INBOX, Outcome, STATEMENT_FILE};
 pub use key::nonce;

@@ -83,7 +83,10 @@ impl Gate {
             let mut command = Command::new(std::env::current_exe().unwrap_or_default());
             command.args(["notify", "--repository", book.site().repository.as_str(), "--gate"]).arg(&self.folder);
             // git waits for whatever holds the hook's pipes. If this cannot start, the messages stay due.
-            let _ = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn();
+            let child =
+                command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn();
+            // A hook exits first. The listener lives on, and would gather zombies.
+            let _ = child.and_then(|mut child| std::thread::Builder::new().spawn(move || child.wait()));
         }
         Ok(())
     }
@@ -131,8 +134,8 @@ fn message(book: &Book, entry: &Entry<Envelope>) -> Result<Option<Value>> {
     let (alarm, requests) = match &entry.event {
         Event::Statement { requests, .. } => (false, requests.clone()),
         Event::Landed { of, .. } => (false, vec![of.request.clone()]),
-        Event::Stale { request, .. } => (false, vec![request.clone()]),
-        Event::Policy { .. } | Event::Expired { .. } => (false, Vec::new()),
+        Event::Stale { request, .. } | Event::Closed { request, .. } => (false, vec![request.clone()]),
+        Event::Policy { .. } | Event::Expired { .. } | Event::Renamed { .. } => (false, Vec::new()),
         Event::UnapprovedMove { .. } | Event::Recovered { .. } => (true, Vec::new()),
         _ => return Ok(None),
     };
@@ -162,7 +165,8 @@ fn message(book: &Book, entry: &Entry<Envelope>) -> Result<Option<Value>> {
     })))
 }
 
-fn post(url: &str, message: &Value) -> Result<()> {
+/// Follows no redirect, trusts the system's certificates, and takes no status for an error.
+pub fn http_agent(timeout: Duration) -> ureq::Agent {
     use ureq::tls::{RootCerts, TlsConfig};
     #[expect(
         deprecated,
@@ -170,13 +174,17 @@ fn post(url: &str, message: &Value) -> Result<()> {
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
-    let agent = ureq::config::Config::builder()
+    ureq::config::Config::builder()
         .tls_config(tls)
-        .timeout_global(Some(TIMEOUT))
+        .timeout_global(Some(timeout))
         .max_redirects(0)
+        .http_status_as_error(false)
         .build()
-        .new_agent();
-    let status = agent
+        .new_agent()
+}
+
+fn post(url: &str, message: &Value) -> Result<()> {
+    let status = http_agent(TIMEOUT)
         .post(url)
         .content_type("application/json")
         .send(message.to_string())

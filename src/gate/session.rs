@@ -69,8 +69,12 @@ impl Gate {
     }
 
     /// Brings the other repositories up to a new decree. One that cannot be reached now catches up on its next push.
+    ///
+    /// A mirror is left to the listener, which fetches first: a baseline from its stale refs would freeze them.
     fn spread(&self, from: &Repo, clock: Clock) -> Result<()> {
-        for home in self.homes()?.iter().filter(|home| Path::new(home) != from.path()) {
+        for home in
+            self.homes()?.iter().filter(|home| Path::new(home) != from.path() && !self.is_mirror(Path::new(home)))
+        {
             let _ = Repo::open(Path::new(home))
                 .and_then(|repo| self.session(&repo, clock, &[], |_| Ok(())).and_then(|()| self.publish(&repo)));
         }

@@ -1,5 +1,6 @@
 //! The one judge. Policy, facts and time go in; a verdict with its explanation comes out. No I/O, no clock.
 
+mod access;
 mod admit;
 mod facts;
 mod objection;
@@ -94,6 +95,10 @@ impl<'a> Court<'a> {
     pub fn holder(self, key: &KeyId) -> Result<(&'a Principal, Option<Proof>), Refusal> {
         if self.revoked.contains(key) {
             return Err(Refusal::new(Code::Revoked, format!("the key {key} was revoked"), ENROL));
+        }
+        // It signs unattended, so no policy can make it anyone's.
+        if *key == self.site.gate_key {
+            return Err(Refusal::new(Code::NotHuman, format!("the key {key} is the gate's own"), ENROL));
         }
         let found = self.policy.owner(key).map(|(owner, key)| (owner, key.best));
         found.ok_or_else(|| Refusal::new(Code::UnknownKey, format!("the key {key} is not in the policy"), ENROL))

@@ -36,6 +36,7 @@ pub fn explain(policy: &Policy) -> Result<Explanation, Refusal> {
         Ok(Site {
             repository: "any".parse()?,
             remote: "any".parse()?,
+            former: Vec::new(),
             gate_key: format!("SHA256:{}", "A".repeat(43)).parse()?,
             default_branch: branch.parse()?,
             policy_ref: None,

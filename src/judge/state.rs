@@ -10,11 +10,14 @@ use crate::error::{Code, spelled};
 use crate::policy::Kind;
 use crate::statement::{After, Digest, KeyId, Move, ObjectId, Proof, RefName, Remote, RepositoryId, Request};
 
-/// One repository's identity, fixed by its first entry.
+/// One repository's identity, fixed by its first entry. Only a rename on a forge changes its remote.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Site {
     pub repository: RepositoryId,
     pub remote: Remote,
+    /// The remotes that it had before. Rules still select it by them, so that a rename sheds no rule.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<Remote>,
     pub gate_key: KeyId,
     pub default_branch: RefName,
     /// The ref that carries the gate's policy, in the gate's first repository only.

@@ -150,8 +150,9 @@ impl<'a> Court<'a> {
     }
 
     pub(super) fn serves(self, rule: &Rule) -> bool {
+        let mut remotes = self.site.former.iter().chain([&self.site.remote]);
         rule.repositories.is_empty()
-            || rule.repositories.iter().any(|pattern| pattern.matches(&self.site.remote.as_str().to_lowercase()))
+            || remotes.any(|remote| rule.repositories.iter().any(|each| each.matches(&remote.as_str().to_lowercase())))
     }
 }
 

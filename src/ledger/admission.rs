@@ -75,7 +75,7 @@ impl Book<'_> {
     }
 
     pub(super) fn take(&mut self, signed: &Signed, now: Timestamp, look: &mut Look) -> Result<Actor> {
-        let (id, by) = (signed.id(), self.court().identify(signed.signer())?);
+        let (id, by) = (signed.id(), self.court().author(signed)?);
         if self.has_admitted(id)? {
             return Err(spent(signed).into());
         }

@@ -173,7 +173,8 @@ impl<'s> Book<'s> {
     }
 }
 
-fn policy(rows: &Rows, digest: &Digest) -> Result<Rc<Policy>> {
+/// The policy with this digest, parsed once and kept.
+pub fn policy(rows: &Rows, digest: &Digest) -> Result<Rc<Policy>> {
     if rows.get::<Policy>(digest.as_str())?.is_none() {
         rows.put(digest.as_str(), Policy::parse(&rows.blob(digest)?)?);
     }

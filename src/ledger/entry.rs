@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Code;
 use crate::judge::{Actor, Contribution, Facts, Site, Vote};
-use crate::statement::{Digest, KeyId, Move, ObjectId, RefName, RepositoryId, Signed};
+use crate::statement::{Digest, KeyId, Move, ObjectId, RefName, Remote, RepositoryId, Signed};
 use crate::text::{counted, listed};
 
 pub const FORMAT: u32 = 1;
@@ -78,6 +78,15 @@ pub enum Event<S = Signed> {
         request: Digest,
         why: String,
     },
+    /// The pull request that a request stood for was closed, or no longer asks for the same.
+    Closed {
+        request: Digest,
+        why: String,
+    },
+    /// The forge has renamed or transferred the repository. Every open request names the old remote, and ends.
+    Renamed {
+        remote: Remote,
+    },
     Policy {
         policy: Digest,
         source: PolicySource,
@@ -127,6 +136,8 @@ impl<S> Event<S> {
             Self::UnapprovedMove { .. } => "unapproved-move",
             Self::Expired { .. } => "expired",
             Self::Stale { .. } => "stale",
+            Self::Closed { .. } => "closed",
+            Self::Renamed { .. } => "renamed",
             Self::Policy { .. } => "policy",
             Self::KeyRevoked { .. } => "key-revoked",
             Self::Refused { .. } => "refused",
@@ -176,6 +187,8 @@ impl<S> Event<S> {
             }
             Self::Expired { what, .. } => what.join("; "),
             Self::Stale { request, why } => format!("request {} is stale: {why}", request.short()),
+            Self::Closed { request, why } => format!("request {} is withdrawn: {why}", request.short()),
+            Self::Renamed { remote } => format!("the repository is now {remote}, which voids all approvals"),
             Self::Policy { policy, source: PolicySource::Move { request, .. }, .. } => {
                 format!("policy {} is in force, by request {}", policy.short(), request.short())
             }

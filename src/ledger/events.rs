@@ -133,6 +133,8 @@ impl<'s> Book<'s> {
                     book.end(lane, request, End::new(State::Stale, why))
                 })?;
             }
+            Event::Closed { request, why } => self.close(request, why)?,
+            Event::Renamed { remote } => self.rename(remote)?,
             Event::Policy { policy, source, baselines } => {
                 self.change_policy(policy, source, baselines, origin, now)?;
                 blobs.push(policy.clone());
@@ -212,7 +214,8 @@ impl<'s> Book<'s> {
             self.edit_lane(&name, |book, lane| {
                 for open in lane.open.clone() {
                     let mut ticket = book.ticket(&open.id)?;
-                    let unknown = book.court().holder(&ticket.requester.key).err();
+                    let unknown =
+                        book.court().holder(&ticket.requester.key).err().filter(|_| ticket.request.pull.is_none());
                     book.find_witnesses(&name, &mut ticket.facts)?;
                     book.put_ticket(ticket);
                     if let Some(unknown) = unknown {
@@ -250,7 +253,11 @@ impl<'s> Book<'s> {
         Ok(())
     }
 
-    fn edit_lane(&mut self, name: &RefName, edit: impl FnOnce(&mut Self, &mut Lane) -> Result<()>) -> Result<()> {
+    pub(super) fn edit_lane(
+        &mut self,
+        name: &RefName,
+        edit: impl FnOnce(&mut Self, &mut Lane) -> Result<()>,
+    ) -> Result<()> {
         let mut lane = self.lane(name)?;
         edit(self, &mut lane)?;
         self.put_lane(lane);
@@ -258,6 +265,6 @@ impl<'s> Book<'s> {
     }
 }
 
-fn unsound(why: &str) -> Error {
+pub(super) fn unsound(why: &str) -> Error {
     Error::Unknown(why.to_owned())
 }

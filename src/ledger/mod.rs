@@ -7,6 +7,7 @@ mod admission;
 mod book;
 mod entry;
 mod events;
+mod hosted;
 mod queue;
 mod rows;
 mod rulings;
@@ -15,7 +16,7 @@ mod stream;
 mod view;
 
 pub use admission::{Look, Question};
-pub use book::{Book, Header};
+pub use book::{Book, Header, policy};
 pub use entry::{Entry, Event, FORMAT, Heads, PolicySource};
 pub use rows::{Record, Rows};
 pub use store::{Store, Transaction};

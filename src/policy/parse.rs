@@ -238,7 +238,11 @@ fn parse_email(text: &str) -> Result<String, String> {
 
 fn parse_account(text: &str) -> Result<String, String> {
     match text.to_lowercase().split_once(':').map(|(server, login)| (server.trim(), login.trim())) {
-        Some((server @ ("git" | "github" | "gitea"), login)) if !login.is_empty() => Ok(format!("{server}:{login}")),
+        Some(("git", login)) if !login.is_empty() => Ok(format!("git:{login}")),
+        // A forge names people by number. A login here would match no one, and its owner could approve her own push.
+        Some((forge @ ("github" | "gitea"), id)) if id.trim_start_matches("deploy-key-").parse::<u64>().is_ok() => {
+            Ok(format!("{forge}:{id}"))
+        }
         _ => Err(format!("expected an account such as git:alice, github:583231 or gitea:7, found `{text}`")),
     }
 }

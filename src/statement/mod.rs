@@ -14,7 +14,7 @@ use crate::text::{clip, listed};
 pub use envelope::{Envelope, MAX_ENVELOPE_BYTES, Signed, malformed};
 pub use ids::{After, Digest, KeyId, ObjectId, RefName, Remote, RepositoryId};
 pub use predicates::{
-    Action, Adoption, Approval, Attachment, Checkpoint, Decision, KeyRevocation, Move, Request, Ruling,
+    Action, Adoption, Approval, Attachment, Checkpoint, Decision, KeyRevocation, Move, PullRequest, Request, Ruling,
 };
 pub use signature::{NAMESPACE, Proof, Signer, is_security_key, parse_public_key, verify};
 

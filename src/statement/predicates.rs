@@ -21,8 +21,21 @@ pub struct Request {
     pub reason: String,
     #[serde(default)]
     pub attachments: Vec<Attachment>,
+    /// Present exactly when the gate signed it, for an account that a forge authenticated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull: Option<PullRequest>,
     pub issued_at: Timestamp,
     pub nonce: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PullRequest {
+    pub number: u64,
+    /// Its author, by numeric id: `github:583231`.
+    pub account: String,
+    /// For display only: a login can pass to someone else.
+    pub login: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
