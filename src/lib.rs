@@ -1,10 +1,12 @@
 //! A protected git ref moves only when a human, other than those who made the change, has signed exactly that move.
 //!
-//! Imports point down this list only: `cli`, `hook`; `client`; `gate`; `ledger`, `git`; `judge`, `policy`,
+//! Imports point down this list only: `cli`; `doctor`; `hook`; `client`; `audit`; `gate`; `ledger`, `git`; `judge`, `policy`,
 //! `statement`; `error`, `text`.
 
+pub mod audit;
 pub mod cli;
 pub mod client;
+pub mod doctor;
 pub mod error;
 pub mod gate;
 pub mod git;

@@ -97,7 +97,7 @@ pub fn notify(args: NotifyArgs, output: &Output) -> Result<()> {
     output.result(&json!({"done": said}), || format!("{said}\n"))
 }
 
-fn bare(path: &Path) -> Result<Repo> {
+pub fn bare(path: &Path) -> Result<Repo> {
     let not_bare =
         |cause: String| Error::Usage(format!("expected a bare repository, such as `git init --bare` makes: {cause}"));
     let repo = Repo::open(path).map_err(|cause| not_bare(cause.to_string()))?;

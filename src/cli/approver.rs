@@ -1,7 +1,5 @@
 //! What humans run: `list`, `show`, `approve`, the other rulings, `revoke-key` and `adopt`.
 
-use std::path::Path;
-
 use jiff::SignedDuration;
 
 use super::args::{AdoptArgs, ApproveArgs, At, RulingArgs, ShowArgs, Signing};
@@ -10,10 +8,10 @@ use super::output::Output;
 use super::render;
 use super::requester::landed_line;
 use super::send::sign_and_send;
-use crate::client::{Client, SigningKey, read_public_key};
-use crate::error::{Error, Result};
+use crate::client::{Client, SigningKey};
+use crate::error::Result;
 use crate::judge::{State, Ticket};
-use crate::statement::{Decision, KeyId, Statement};
+use crate::statement::{Decision, Statement};
 use crate::text::listed;
 
 pub fn list(at: &At, output: &Output) -> Result<()> {
@@ -134,10 +132,7 @@ pub fn rule(decision: Decision, args: &RulingArgs, lasts: Option<SignedDuration>
 }
 
 pub fn revoke_key(revoked: &str, signing: &Signing, output: &Output) -> Result<()> {
-    let revoked = match revoked.starts_with("SHA256:") {
-        true => revoked.parse().map_err(Error::Usage)?,
-        false => KeyId::of(read_public_key(Path::new(revoked))?.key_data()),
-    };
+    let revoked = super::verify::key_named(revoked)?;
     let (client, key) = (Client::open(&signing.at.remote)?, SigningKey::find(signing.key.as_deref())?);
     let snapshot = client.sync()?;
     // A mistyped fingerprint would leave the real key working, with its owner believing otherwise.

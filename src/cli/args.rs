@@ -79,7 +79,16 @@ pub enum Command {
     Submit(SubmitArgs),
     /// Print the ledger
     #[command(after_help = "Example: countersign log --export > ledger.jsonl")]
-    Log(LogArgs),
+    Log(super::log::LogArgs),
+    /// Judge the whole ledger again, compare it with the refs, and say who approved a commit
+    #[command(after_help = "Example: countersign verify HEAD --ref main --gate-key SHA256:VGhlIGdhdGUncyBrZXk…")]
+    Verify(super::verify::VerifyArgs),
+    /// Show who approves, what is refused, and which rules do any work
+    #[command(after_help = "Example: countersign report --since 30d --check")]
+    Report(super::report::ReportArgs),
+    /// Prove one refusal and one human approval, on a scratch branch
+    #[command(after_help = "Example: countersign drill --timeout 4h")]
+    Drill(super::drill::DrillArgs),
     /// Write, extend and explain a policy file
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -108,6 +117,9 @@ pub enum Command {
         after_help = "Example: countersign init /srv/git/shop.git --policy policy.toml --remote git.example.com/shop"
     )]
     Init(InitArgs),
+    /// On the server: test the hooks, permissions, rules, clock and ledger
+    #[command(after_help = "Example: countersign doctor /srv/git/shop.git")]
+    Doctor(super::doctor::DoctorArgs),
     /// On the server: void all approvals and take the refs as they are, optionally under a new policy
     #[command(after_help = "Example: countersign recover /srv/git/shop.git -m \"Restored Monday's backup\"")]
     Recover(RecoverArgs),
@@ -242,15 +254,6 @@ pub struct SubmitArgs {
     /// A file that the request binds
     #[arg(long, value_name = "FILE")]
     pub evidence: Vec<PathBuf>,
-    #[command(flatten)]
-    pub at: At,
-}
-
-#[derive(Args)]
-pub struct LogArgs {
-    /// Print the whole ledger as JSON Lines, ending in the signed checkpoint
-    #[arg(long, conflicts_with = "json")]
-    pub export: bool,
     #[command(flatten)]
     pub at: At,
 }

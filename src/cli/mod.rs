@@ -5,12 +5,16 @@ mod approver;
 mod args;
 mod demo;
 mod diff;
+mod doctor;
+mod drill;
 mod log;
 mod output;
 mod policy;
 mod render;
+mod report;
 mod requester;
 mod send;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -62,6 +66,10 @@ fn run(command: Command, output: &Output) -> Result<()> {
         Command::Adopt(args) => approver::adopt(&args, output),
         Command::Submit(args) => send::submit(&args, output),
         Command::Log(args) => log::log(&args, output),
+        Command::Verify(args) => verify::verify(&args, output),
+        Command::Report(args) => report::report(&args, output),
+        Command::Drill(args) => drill::drill(&args, output),
+        Command::Doctor(args) => doctor::doctor(&args, output),
         Command::Policy(command) => policy::run(&command, output),
         Command::Init(args) => admin::init(args, output),
         Command::Recover(args) => admin::recover(args, output),

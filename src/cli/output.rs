@@ -122,6 +122,13 @@ pub fn json(document: &impl Serialize) -> Result<String> {
     Ok(safe)
 }
 
+/// Ends a command whose result is printed already, so that `--json` gives no second document.
+pub fn exit(status: i32, why: &str) -> ! {
+    let _ = stdout().flush();
+    eprintln!("countersign: {}", visible(why));
+    std::process::exit(status)
+}
+
 /// A reader that has gone away, as `head` does, is no error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
     match stdout().lock().write_all(text.as_ref()) {

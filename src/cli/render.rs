@@ -34,9 +34,12 @@ pub fn list(page: &mut Page, requests: &[Summary], frozen: &[Lane]) {
             reason,
         ]
     };
-    let heads = ["ID", "STATE", "REF", "REQUESTER", "WAITS FOR", "REASON"].map(str::to_owned);
-    let rows: Vec<[String; 6]> = [heads].into_iter().chain(requests.iter().map(row)).collect();
-    let widths: [usize; 6] =
+    table(page, ["ID", "STATE", "REF", "REQUESTER", "WAITS FOR", "REASON"], requests.iter().map(row));
+}
+
+pub fn table<const N: usize>(page: &mut Page, heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let rows: Vec<[String; N]> = [heads.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     for (index, row) in rows.iter().enumerate() {
         let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();

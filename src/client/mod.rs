@@ -1,5 +1,6 @@
 //! The requester's and the approver's side. It prepares and signs statements; the gate decides on them.
 
+mod drill;
 mod history;
 mod landing;
 mod pin;
@@ -12,6 +13,7 @@ mod workspace;
 
 use std::path::PathBuf;
 
+pub use history::Scrutiny;
 pub use landing::Until;
 pub use review::{Review, Shown, Since, Summary};
 pub use signing::{SigningKey, read_public_key};

@@ -48,6 +48,7 @@ impl Client {
             if let Some(at) = now.recovered.filter(|_| now.recovered != was.recovered) {
                 eprintln!("countersign: note: `recover` was run on the server at {at:.0}, which voided all approvals");
             }
+            self.remember_seen(was)?;
             return self.write_pin(seen);
         } else if now.hash == was.hash {
             return Ok(());

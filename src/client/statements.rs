@@ -169,15 +169,8 @@ impl Client {
 }
 
 impl Snapshot {
-    /// `main` is the branch, whatever tags exist. A short name is a tag only if the policy protects it as one alone.
     pub fn ref_named(&self, name: &str) -> Result<RefName> {
-        let protects = |folder: &str| self.book.court().policy.protects(&format!("{folder}{name}"));
-        let folder = match name {
-            _ if name.starts_with("refs/") => "",
-            _ if protects("refs/tags/") && !protects("refs/heads/") => "refs/tags/",
-            _ => "refs/heads/",
-        };
-        format!("{folder}{name}").parse().map_err(Error::Usage)
+        self.book.court().policy.ref_named(name).map_err(Error::Usage)
     }
 
     /// An open request by `key` that asks for just the same, so that an agent in a loop opens only one.

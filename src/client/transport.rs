@@ -129,7 +129,7 @@ impl Client {
         }
     }
 
-    fn git_failed<'a>(&self, doing: &str, said: impl Iterator<Item = &'a str>) -> Error {
+    pub(super) fn git_failed<'a>(&self, doing: &str, said: impl Iterator<Item = &'a str>) -> Error {
         let said: Vec<&str> = said.map(str::trim).filter(|line| !line.is_empty()).collect();
         Error::Unknown(format!("git cannot {doing} {}: {}", self.shown_remote(), clip(&visible(said.join("; ")), 2000)))
     }

@@ -9,7 +9,7 @@ use super::Gate;
 use crate::error::{Context, Result};
 use crate::statement::{Envelope, KeyId, NAMESPACE, Statement};
 
-const KEY_FILE: &str = "gate_key";
+pub const KEY_FILE: &str = "gate_key";
 
 impl Gate {
     pub fn key_id(&self) -> Result<KeyId> {

@@ -19,10 +19,10 @@ use std::path::{Path, PathBuf};
 pub use directory::MIRRORS;
 pub use enrol::{Enrolled, Setup};
 pub use inbox::{CANDIDATE_SUFFIX, CHECKPOINT_FILE, Delivery, INBOX, Outcome, STATEMENT_FILE};
-pub use key::nonce;
+pub use key::{KEY_FILE, nonce};
 pub use observe::landing;
 pub use publish::{HELD, LEDGER_REF, SEGMENT_FILE, STATE_REF, VIEW_FILE};
-pub use push::{Push, Report, Update};
+pub use push::{Push, Report, Update, is_reserved};
 pub use recover::Recovery;
 pub use session::{Clock, Session};
 

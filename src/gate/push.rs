@@ -164,7 +164,7 @@ impl Session<'_> {
     }
 }
 
-pub(super) fn is_reserved(name: &str) -> bool {
+pub fn is_reserved(name: &str) -> bool {
     ["refs/countersign", "refs/replace"]
         .iter()
         .any(|folder| name.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')))

@@ -75,7 +75,7 @@ pub fn install(repo: &Repo, program: &Path) -> Result<Vec<String>> {
     Ok(done)
 }
 
-fn is_ours(path: &Path) -> bool {
+pub fn is_ours(path: &Path) -> bool {
     fs::read_to_string(path).is_ok_and(|text| text.contains(SIGNATURE))
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-pub use install::{Placement, install, placement};
+pub use install::{Placement, install, is_ours, placement};
 
 use crate::error::{Error, Result, spelled};
 use crate::gate::{GATE_SETTING, Gate, Push};

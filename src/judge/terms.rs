@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Actor, Contribution, Court, Facts, Part};
 use crate::error::{Code, Refusal};
-use crate::policy::{ADMIN, DEFAULT_EXPIRY, Kind, Land, Principal, Rule};
+use crate::policy::{ADMIN, DEFAULT_EXPIRY, DRILL_REF, Kind, Land, Principal, Rule};
 use crate::statement::{Action, Proof, RefName};
 use crate::text::{counted, listed};
 
@@ -139,6 +139,12 @@ impl<'a> Court<'a> {
         involved
     }
 
+    /// Whether `rule` is about this ref of this repository. A drill rehearses the default branch's rules.
+    pub fn governs(self, rule: &Rule, name: &RefName) -> bool {
+        let name = if name.as_str() == DRILL_REF { &self.site.default_branch } else { name };
+        rule.names(name.as_str()) && self.serves(rule)
+    }
+
     fn selects(self, rule: &Rule, name: &RefName, requester: &Actor, facts: &Facts) -> bool {
         // A delete takes every path and line with it.
         let reaches = || {
@@ -146,7 +152,7 @@ impl<'a> Court<'a> {
                 || (facts.lines >= rule.min_changed_lines
                     && (rule.paths.is_empty() || facts.witnesses.iter().any(|path| rule.covers(path))))
         };
-        rule.names(name.as_str()) && self.serves(rule) && rule.is_asked_by(&requester.name, requester.kind) && reaches()
+        self.governs(rule, name) && rule.is_asked_by(&requester.name, requester.kind) && reaches()
     }
 
     pub(super) fn serves(self, rule: &Rule) -> bool {

@@ -41,8 +41,30 @@ impl Store {
     }
 
     pub fn create(path: &Path) -> Result<Self> {
+        Self::create_with(path, "PRAGMA journal_mode = WAL")
+    }
+
+    /// For one writer with one long transaction, which a write-ahead log would write twice and index in memory.
+    pub fn create_replica(path: &Path) -> Result<Self> {
+        Self::create_with(path, "PRAGMA cache_size = -32768")
+    }
+
+    /// Reads every page.
+    pub fn check_integrity(&self) -> Result<()> {
+        match self.value::<String>("PRAGMA integrity_check(1)", [])? {
+            Some(verdict) if verdict == "ok" => Ok(()),
+            verdict => Err(failure(&self.path, &verdict.unwrap_or_default())),
+        }
+    }
+
+    /// Whether `error` is a failure to use this store, and not a judgment of what it holds.
+    pub fn is_cause_of(&self, error: &Error) -> bool {
+        matches!(error, Error::Unknown(said) if said.starts_with(&failure(&self.path, &"").to_string()))
+    }
+
+    fn create_with(path: &Path, settings: &str) -> Result<Self> {
         let store = Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
-        store.sql(|db| db.execute_batch("PRAGMA journal_mode = WAL"))?;
+        store.sql(|db| db.execute_batch(settings))?;
         let transaction = store.write()?;
         if store.version()? == 0 {
             store.sql(|db| db.execute_batch(&format!("{SCHEMA} PRAGMA user_version = {SCHEMA_VERSION};")))?;

@@ -1,12 +1,16 @@
 //! The published form of a ledger: JSON Lines of blobs and entries, closed by a signed checkpoint.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::Book;
 use crate::error::{Context, Error, Result};
-use crate::statement::{Checkpoint, Digest};
+use crate::judge::Dispute;
+use crate::statement::{Checkpoint, Digest, RefName};
 
 /// One line, told by how it starts.
 pub enum StreamLine<'a> {
@@ -91,5 +95,22 @@ impl Chain {
             )));
         }
         Ok(())
+    }
+}
+
+/// For a reader, which keeps what the entries add up to and not the entries.
+impl Book<'_> {
+    /// Forgets the entries that are yet to be saved, and gives the blobs that are published with them.
+    pub fn take_named_blobs(&mut self) -> BTreeSet<Digest> {
+        self.unsaved.drain(..).flat_map(|(_, blobs)| blobs).collect()
+    }
+
+    pub fn save_state(&self) -> Result<()> {
+        self.rows.put("", self.header.clone());
+        self.rows.save()
+    }
+
+    pub fn has_disputes(&self, name: &RefName) -> Result<bool> {
+        Ok(!self.rows.keys::<Dispute>(&format!("{name} "))?.is_empty())
     }
 }

@@ -17,6 +17,8 @@ use crate::statement::{Action, KeyId, Proof, RefName};
 
 /// Where a change to the policy is proposed.
 pub const POLICY_PATH: &str = ".countersign/policy.toml";
+/// The scratch branch that `drill` moves. It is always protected, and the default branch's rules apply to it.
+pub const DRILL_REF: &str = "refs/heads/countersign-drill";
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 pub const ADMIN: &str = "admin";
 pub const DEFAULT_EXPIRY: SignedDuration = SignedDuration::from_hours(8);
@@ -83,7 +85,18 @@ pub struct Rule {
 
 impl Policy {
     pub fn protects(&self, name: &str) -> bool {
-        self.rules.iter().any(|rule| rule.names(name))
+        name == DRILL_REF || self.rules.iter().any(|rule| rule.names(name))
+    }
+
+    /// `main` is the branch, whatever tags exist. A short name is a tag only if the policy protects it as one alone.
+    pub fn ref_named(&self, name: &str) -> Result<RefName, String> {
+        let protects = |folder: &str| self.protects(&format!("{folder}{name}"));
+        let folder = match name {
+            _ if name.starts_with("refs/") => "",
+            _ if protects("refs/tags/") && !protects("refs/heads/") => "refs/tags/",
+            _ => "refs/heads/",
+        };
+        format!("{folder}{name}").parse()
     }
 
     /// The first branch that a rule names outright.
