@@ -10,7 +10,7 @@ use super::output::Output;
 use super::policy::read;
 use crate::error::{Context, Error, Result};
 use crate::gate::notify::Target;
-use crate::gate::{GATE_SETTING, Gate, Recovery, Setup};
+use crate::gate::{Enrolled, GATE_SETTING, Gate, Recovery, Setup};
 use crate::git::Repo;
 use crate::hook::install;
 use crate::policy::Policy;
@@ -18,13 +18,23 @@ use crate::policy::Policy;
 const DEFAULT_GATE: &str = "countersign";
 
 pub fn init(args: InitArgs, output: &Output) -> Result<()> {
-    let repo = bare(&args.repository)?;
     let policy = args.policy.as_deref().map(read).transpose()?;
     policy.as_deref().map(Policy::parse).transpose()?;
-    let configured = repo.setting(GATE_SETTING)?.map(|folder| repo.path().join(folder));
     if args.gate.as_ref().is_some_and(|gate| gate.to_string_lossy().contains("://")) {
         return Err(Error::Usage("--gate takes a folder: this release keeps its ledger in SQLite only".to_owned()));
     }
+    let setup = Setup {
+        policy,
+        remote: args.remote,
+        policy_ref: args.policy_ref,
+        repository: None,
+        moved_from: args.moved_from,
+    };
+    let Some(repository) = &args.repository else {
+        return super::forge::init(args.forge, &args.gate.unwrap_or_default(), setup, output);
+    };
+    let repo = bare(repository)?;
+    let configured = repo.setting(GATE_SETTING)?.map(|folder| repo.path().join(folder));
     let folder = args.gate.or(configured.clone()).unwrap_or_else(|| repo.path().join(DEFAULT_GATE));
     if let Some(had) = configured.filter(|had| Gate::open(had).is_ok_and(|gate| gate.book(&repo).is_ok()))
         && had.canonicalize().ok() != folder.canonicalize().ok()
@@ -36,13 +46,6 @@ pub fn init(args: InitArgs, output: &Output) -> Result<()> {
     }
 
     let gate = Gate::create(&folder, &repo)?;
-    let setup = Setup {
-        policy,
-        remote: args.remote,
-        policy_ref: args.policy_ref,
-        repository: None,
-        moved_from: args.moved_from,
-    };
     let mut enrolled = gate.enrol(&repo, &setup, &Timestamp::now)?;
     // A gate inside the repository is named relative to it, so that a copy never reaches the original's ledger.
     let setting: PathBuf = gate.folder().strip_prefix(repo.path()).unwrap_or(gate.folder()).into();
@@ -51,18 +54,17 @@ pub fn init(args: InitArgs, output: &Output) -> Result<()> {
     gate.session(&repo, &Timestamp::now, &[], |_| Ok(()))?;
     gate.publish(&repo)?;
     enrolled.notes.splice(0..0, installed);
-    output.result(&enrolled, || {
-        let site = &enrolled.site;
-        let notes: String = enrolled.notes.iter().map(|note| format!("  {note}\n")).collect();
-        let now = if enrolled.new { "now" } else { "already" };
-        format!(
-            "{} is {now} gated, as {}\n  repository {}\n  gate key {}\n{notes}",
-            repo.path().display(),
-            site.remote,
-            site.repository,
-            site.gate_key
-        )
-    })
+    output.result(&enrolled, || enrolled_in_words(&repo.path().to_string_lossy(), &enrolled))
+}
+
+pub fn enrolled_in_words(what: &str, enrolled: &Enrolled) -> String {
+    let site = &enrolled.site;
+    let notes: String = enrolled.notes.iter().map(|note| format!("  {note}\n")).collect();
+    let now = if enrolled.new { "now" } else { "already" };
+    format!(
+        "{what} is {now} gated, as {}\n  repository {}\n  gate key {}\n{notes}",
+        site.remote, site.repository, site.gate_key
+    )
 }
 
 pub fn recover(args: RecoverArgs, output: &Output) -> Result<()> {

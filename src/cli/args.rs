@@ -77,6 +77,9 @@ pub enum Command {
     /// Send a statement that was written with --out
     #[command(after_help = "Example: countersign submit receipt.json")]
     Submit(SubmitArgs),
+    /// Sign in to a gate's listener, as a clone from GitHub or Gitea must
+    #[command(after_help = "Example: countersign login https://gate.example.com --key ~/.ssh/id_ed25519")]
+    Login(super::serve::LoginArgs),
     /// Print the ledger
     #[command(after_help = "Example: countersign log --export > ledger.jsonl")]
     Log(super::log::LogArgs),
@@ -112,11 +115,17 @@ pub enum Command {
     /// Accept where a frozen ref now is (an uninvolved admin)
     #[command(after_help = "Example: countersign adopt main -m \"Hotfix made on the server\"")]
     Adopt(AdoptArgs),
-    /// On the server: gate a bare repository
+    /// On the server: gate a bare repository, or one on GitHub or Gitea
     #[command(
         after_help = "Example: countersign init /srv/git/shop.git --policy policy.toml --remote git.example.com/shop"
     )]
     Init(InitArgs),
+    /// Print the manifest of the GitHub App that a gate acts as
+    #[command(after_help = "Example: countersign manifest --url https://gate.example.com")]
+    Manifest(super::forge::ManifestArgs),
+    /// On the server: listen for webhooks and clients, and land what is approved on each forge
+    #[command(after_help = "Example: countersign serve --gate /var/lib/countersign --url https://gate.example.com")]
+    Serve(super::serve::ServeArgs),
     /// On the server: test the hooks, permissions, rules, clock and ledger
     #[command(after_help = "Example: countersign doctor /srv/git/shop.git")]
     Doctor(super::doctor::DoctorArgs),
@@ -277,9 +286,13 @@ pub enum PolicyCommand {
     New(NewPolicyArgs),
     /// Add a person, an agent or a key to a policy file
     #[command(after_help = "Example: countersign policy add alice alice.pub --email alice@example.com --role admin")]
+    #[command(mut_arg("name", |arg| arg.required(false).required_unless_present("github")))]
+    #[command(mut_arg("public_key", |arg| arg.required(false).required_unless_present("github")))]
     Add {
         #[command(flatten)]
         person: Person,
+        #[command(flatten)]
+        lookup: super::forge::LookupArgs,
         /// The policy file
         #[arg(long, default_value = POLICY_PATH)]
         file: PathBuf,
@@ -321,10 +334,11 @@ pub struct NewPolicyArgs {
 #[derive(Args)]
 pub struct Person {
     /// The principal's name
-    pub name: String,
+    #[arg(required = true, index = 1)]
+    pub name: Option<String>,
     /// The .pub file of the key
-    #[arg(value_name = "KEY.pub")]
-    pub public_key: PathBuf,
+    #[arg(required = true, index = 2, value_name = "KEY.pub")]
+    pub public_key: Option<PathBuf>,
     /// human, agent or service [default: human; agent with --supervisor]
     #[arg(long)]
     pub kind: Option<Kind>,
@@ -348,8 +362,8 @@ pub struct Person {
 #[derive(Args)]
 pub struct InitArgs {
     /// The bare repository
-    #[arg(value_name = "BARE-REPO")]
-    pub repository: PathBuf,
+    #[arg(value_name = "BARE-REPO", required_unless_present = "forge")]
+    pub repository: Option<PathBuf>,
     /// The first policy; a gate that has one needs none
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
@@ -365,6 +379,8 @@ pub struct InitArgs {
     /// Keep the identity that the repository had at this path
     #[arg(long, value_name = "PATH")]
     pub moved_from: Option<PathBuf>,
+    #[command(flatten)]
+    pub forge: super::forge::ForgeArgs,
 }
 
 #[derive(Args)]

@@ -7,6 +7,7 @@ mod demo;
 mod diff;
 mod doctor;
 mod drill;
+mod forge;
 mod log;
 mod output;
 mod policy;
@@ -14,6 +15,7 @@ mod render;
 mod report;
 mod requester;
 mod send;
+mod serve;
 mod verify;
 
 use std::process::ExitCode;
@@ -72,6 +74,9 @@ fn run(command: Command, output: &Output) -> Result<()> {
         Command::Doctor(args) => doctor::doctor(&args, output),
         Command::Policy(command) => policy::run(&command, output),
         Command::Init(args) => admin::init(args, output),
+        Command::Manifest(args) => forge::manifest(&args),
+        Command::Serve(args) => serve::serve(args),
+        Command::Login(args) => serve::login(&args, output),
         Command::Recover(args) => admin::recover(args, output),
         Command::Notify(args) => admin::notify(args, output),
         Command::Hook { hook, shared } => crate::hook::run(hook, shared),

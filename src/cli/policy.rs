@@ -18,11 +18,17 @@ use crate::text::{listed, quoted};
 pub fn run(command: &PolicyCommand, output: &Output) -> Result<()> {
     match command {
         PolicyCommand::New(args) => new(args, output),
-        PolicyCommand::Add { person, file } => {
-            write(file, &enrol(&read(file)?, &enrolment(person, output)?)?, true)?;
-            output.result(&json!({"file": file, "name": person.name}), || {
-                format!("added {} to {}\n", person.name, file.display())
-            })
+        PolicyCommand::Add { person, lookup, file } => {
+            let (mut text, mut name) = (read(file)?, String::new());
+            let enrolments = match &lookup.github {
+                Some(login) => super::forge::enrolments(login, lookup, person, output)?,
+                None => vec![enrolment(person, output)?],
+            };
+            for each in enrolments {
+                (text, name) = (enrol(&text, &each)?.into_bytes(), each.name);
+            }
+            write(file, &String::from_utf8_lossy(&text), true)?;
+            output.result(&json!({"file": file, "name": name}), || format!("added {name} to {}\n", file.display()))
         }
         PolicyCommand::Check { file } => {
             let explanation = explain(&Policy::parse(&read(file)?)?)?;
@@ -50,13 +56,20 @@ pub fn read(file: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn enrolment(person: &Person, output: &Output) -> Result<Enrolment> {
-    let key = read_public_key(&person.public_key)?;
+    let (Some(name), Some(key)) = (&person.name, &person.public_key) else {
+        return Err(Error::Usage("give NAME and KEY.pub".to_owned()));
+    };
+    Ok(enrolment_of(person, name, read_public_key(key)?, output))
+}
+
+/// With a name and a key from elsewhere.
+pub fn enrolment_of(person: &Person, name: &str, key: ssh_key::PublicKey, output: &Output) -> Enrolment {
     let kind = person.kind.or(person.supervisor.as_ref().map(|_| Kind::Agent));
     if kind.is_none_or(|kind| kind == Kind::Human) && !person.software && !is_security_key(key.key_data()) {
         output.progress("note: this is no security key, so it can request but not approve; --software would let it approve without proof of presence");
     }
-    Ok(Enrolment {
-        name: person.name.clone(),
+    Enrolment {
+        name: name.to_owned(),
         kind,
         key,
         software: person.software,
@@ -64,7 +77,7 @@ pub fn enrolment(person: &Person, output: &Output) -> Result<Enrolment> {
         emails: person.emails.clone(),
         accounts: person.accounts.clone(),
         supervisor: person.supervisor.clone(),
-    })
+    }
 }
 
 fn new(args: &NewPolicyArgs, output: &Output) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Client, Snapshot, Summary};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::judge::{State, Ticket, check_open};
 use crate::statement::Move;
 
@@ -72,6 +72,7 @@ impl Client {
                     match self.promote(id, landed) {
                         // An approval can die between the look and the push; the request then waits for another.
                         Err(Error::Refused(_)) if self.sync()?.moves_up_to(&ticket).is_err() => {}
+                        Err(Error::Refused(refusal)) if refusal.code == Code::ChecksPending => {}
                         done => return done,
                     }
                 }

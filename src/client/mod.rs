@@ -3,6 +3,7 @@
 mod drill;
 mod history;
 mod landing;
+mod listener;
 mod pin;
 mod review;
 mod signing;

@@ -34,29 +34,32 @@ impl SigningKey {
 
     pub fn sign(&self, statement: &Statement) -> Result<Envelope> {
         statement.check().map_err(Error::Usage)?;
+        Envelope::seal(statement, |bytes| self.sign_bytes(NAMESPACE, bytes))
+    }
+
+    /// An armoured SSHSIG.
+    pub(super) fn sign_bytes(&self, namespace: &str, bytes: &[u8]) -> Result<Vec<u8>> {
         let program = git(&["config", "--type=path", "gpg.ssh.program"])?.unwrap_or_else(|| "ssh-keygen".to_owned());
-        Envelope::seal(statement, |bytes| {
-            let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-            let file = folder.path().join("statement");
-            std::fs::write(&file, bytes).context("cannot write the statement")?;
-            if is_security_key(self.public.key_data()) && std::io::stderr().is_terminal() {
-                eprintln!("Touch your security key to sign.");
-            }
-            let mut command = Command::new(&program);
-            command.args(["-Y", "sign", "-n", NAMESPACE, "-f"]).arg(&self.path).arg(&file);
-            let output = command.stdin(Stdio::inherit()).output().context(format_args!("cannot run {program}"))?;
-            if !output.status.success() {
-                let said = String::from_utf8_lossy(&output.stderr);
-                let said: Vec<&str> =
-                    said.lines().map(str::trim).filter(|line| !line.starts_with("Signing file")).collect();
-                return Err(Error::Unknown(format!(
-                    "{program} could not sign with {}: {}",
-                    self.path.display(),
-                    said.join("; ")
-                )));
-            }
-            std::fs::read(file.with_extension("sig")).context(format_args!("{program} wrote no signature"))
-        })
+        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let file = folder.path().join("statement");
+        std::fs::write(&file, bytes).context("cannot write the statement")?;
+        if is_security_key(self.public.key_data()) && std::io::stderr().is_terminal() {
+            eprintln!("Touch your security key to sign.");
+        }
+        let mut command = Command::new(&program);
+        command.args(["-Y", "sign", "-n", namespace, "-f"]).arg(&self.path).arg(&file);
+        let output = command.stdin(Stdio::inherit()).output().context(format_args!("cannot run {program}"))?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            let said: Vec<&str> =
+                said.lines().map(str::trim).filter(|line| !line.starts_with("Signing file")).collect();
+            return Err(Error::Unknown(format!(
+                "{program} could not sign with {}: {}",
+                self.path.display(),
+                said.join("; ")
+            )));
+        }
+        std::fs::read(file.with_extension("sig")).context(format_args!("{program} wrote no signature"))
     }
 }
 

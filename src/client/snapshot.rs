@@ -40,7 +40,7 @@ impl Client {
         let state = self.repo.head(&self.local_ref(STATE_REF))?;
         if state.is_zero() {
             return Err(Error::Unknown(format!(
-                "{} publishes no gate: its admin must run `countersign init` on it",
+                "{} publishes no gate: its admin must run `countersign init` on it; on a forge, run `countersign login URL`",
                 self.shown_remote()
             )));
         }

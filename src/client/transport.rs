@@ -1,4 +1,5 @@
-//! Everything travels over the user's own git remote, by her own `git fetch` and `git push`.
+//! Everything travels over the user's own git remote, by her own `git fetch` and `git push`, unless the clone names a
+//! listener.
 
 use std::collections::BTreeMap;
 use std::process::Stdio;
@@ -14,6 +15,9 @@ use crate::text::{clip, visible};
 impl Client {
     /// Sends an envelope unexamined, and returns once the gate has said which entry holds it.
     pub fn send(&self, envelope: &[u8], attachments: &[Vec<u8>]) -> Result<Outcome> {
+        if let Some(listener) = self.listener()? {
+            return self.post(&listener, envelope, attachments);
+        }
         let objects = &self.repo.objects;
         let mut files = BTreeMap::from([(STATEMENT_FILE.to_owned(), objects.write_blob(envelope)?)]);
         for attachment in attachments {
@@ -55,6 +59,9 @@ impl Client {
 
     /// Pushes a move with a lease on its `old`, and returns once the gate has read the ref back.
     pub(super) fn push_move(&self, of: &Move) -> Result<()> {
+        if let Some(listener) = self.listener()?.filter(|listener| listener.admission.lands) {
+            return listener.land(of);
+        }
         let id = |id: &ObjectId| id.present().map(ToString::to_string).unwrap_or_default();
         let said = self.push(&[
             format!("--force-with-lease={}:{}", of.name, id(&of.old)),
@@ -74,9 +81,10 @@ impl Client {
             eprintln!("countersign: note: this clone is shallow; fetching the rest of its history");
             fetch.arg("--unshallow");
         }
+        let source = self.listener()?.map_or_else(|| self.remote.clone(), |listener| listener.source(&mut fetch));
         fetch
             .arg("--")
-            .arg(&self.remote)
+            .arg(source)
             .args(prefixes.iter().map(|prefix| format!("+{prefix}*:{}*", self.local_ref(prefix))));
         let mut tries = 0;
         loop {

@@ -12,6 +12,7 @@ mod push;
 mod recover;
 mod refusals;
 mod session;
+mod wire;
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -25,6 +26,7 @@ pub use publish::{HELD, LEDGER_REF, SEGMENT_FILE, STATE_REF, VIEW_FILE};
 pub use push::{Push, Report, Update, is_reserved};
 pub use recover::Recovery;
 pub use session::{Clock, Session};
+pub use wire::{Admission, MAX_POST_BYTES, Post, Promotion};
 
 use crate::error::{Error, Result};
 use crate::git::Repo;

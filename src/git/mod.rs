@@ -1,5 +1,6 @@
 //! Facts from git objects, read in process. Nothing here decides anything.
 
+mod authorization;
 mod inspect;
 mod landing;
 mod lines;
@@ -8,6 +9,7 @@ mod range;
 mod refs;
 mod tree;
 
+pub use authorization::with_authorization;
 pub use inspect::Inspection;
 pub use landing::Landing;
 pub use lines::{Content, FileDiff, Line};

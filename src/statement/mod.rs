@@ -3,6 +3,7 @@
 mod envelope;
 mod ids;
 mod predicates;
+mod sign_in;
 mod signature;
 
 use serde::Deserialize;
@@ -16,6 +17,7 @@ pub use ids::{After, Digest, KeyId, ObjectId, RefName, Remote, RepositoryId};
 pub use predicates::{
     Action, Adoption, Approval, Attachment, Checkpoint, Decision, KeyRevocation, Move, PullRequest, Request, Ruling,
 };
+pub use sign_in::{SIGN_IN_LASTS, SIGN_IN_NAMESPACE, SignIn};
 pub use signature::{NAMESPACE, Proof, Signer, is_security_key, parse_public_key, verify};
 
 pub const MAX_REASON_BYTES: usize = 16 << 10;

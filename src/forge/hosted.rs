@@ -1,0 +1,215 @@
+//! One pass over one repository: read the forge, bring the ledger up to it, land what is approved, report.
+//!
+//! A pass acts on what is so now, never on what a delivery said. So it may run twice, late or after a crash.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::mirror::{Mirror, Turn};
+use super::pulls::Pushers;
+use super::{Forge, Identity, Link, Notice, Subject};
+use crate::error::{Context, Error, Refusal, Result};
+use crate::gate::{Gate, Session};
+use crate::git::Repo;
+use crate::judge::Lane;
+use crate::ledger::{Book, Event, Record};
+use crate::statement::{Digest, ObjectId, RefName, Remote};
+
+/// An enrolled repository on a forge.
+pub struct Hosted {
+    path: PathBuf,
+    link: Link,
+    forge: Box<dyn Forge>,
+    patience: Duration,
+    /// Held for a whole pass.
+    passing: Mutex<()>,
+}
+
+/// What to read besides the refs, which every pass reads.
+#[derive(Debug, Clone, Default)]
+pub struct Due {
+    pub everything: bool,
+    pub pulls: BTreeSet<u64>,
+}
+
+/// Why approved requests have not landed.
+pub type Holds = BTreeMap<Digest, Refusal>;
+
+pub(super) struct Pass<'a> {
+    pub gate: &'a Gate,
+    pub repo: Repo,
+    pub forge: &'a dyn Forge,
+    pub link: &'a Link,
+    pub identity: Identity,
+    pub holds: Holds,
+    patience: Duration,
+    /// The first thing that went wrong. One pull request in trouble must not hold up the others.
+    failure: Option<Error>,
+}
+
+impl Hosted {
+    pub fn open(mirror: &Path, patience: Duration) -> Result<Self> {
+        let link = Link::read(mirror)?;
+        let forge = link.credential.connect(&link.api, patience);
+        Ok(Self { path: mirror.to_owned(), link, forge, patience, passing: Mutex::new(()) })
+    }
+
+    /// Reads the refs back, and nothing else.
+    pub fn refresh(&self, gate: &Gate) -> Result<()> {
+        self.begin(gate).map(drop)
+    }
+
+    /// `url` is where people reach the listener. After a failure, the same is due again.
+    pub fn sync(&self, gate: &Gate, due: &Due, url: &str) -> Result<Holds> {
+        let _alone = self.passing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pass = self.begin(gate)?;
+        pass.despite_failure(|pass| pass.read_pulls(due));
+        pass.despite_failure(|pass| pass.raise_requests(due.everything));
+        pass.despite_failure(|pass| pass.land(due.everything));
+        pass.despite_failure(|pass| pass.show_alarms(url));
+        pass.despite_failure(|pass| pass.show_pulls(url));
+        if due.everything {
+            pass.despite_failure(|pass| pass.mirror().collect_garbage(&Turn::wait(&self.path)?));
+        }
+        pass.failure.map_or(Ok(pass.holds), Err)
+    }
+
+    /// How long the forge's rate limit still holds.
+    pub fn pause(&self) -> Duration {
+        self.forge.pause()
+    }
+
+    fn begin<'a>(&'a self, gate: &'a Gate) -> Result<Pass<'a>> {
+        // The name is read within the turn too, so that renames are recorded in order.
+        let turn = Turn::wait(&self.path)?;
+        let identity = self.forge.identify(self.link.id)?;
+        if identity.id != self.link.id {
+            return Err(Error::Unknown(format!(
+                "asked for repository {}, the forge gave {}",
+                self.link.id, identity.id
+            )));
+        }
+        let (repo, forge, link, patience) = (Repo::open(&self.path)?, &*self.forge, &self.link, self.patience);
+        let pass = Pass { gate, repo, forge, link, identity, holds: Holds::new(), patience, failure: None };
+        let remote = Remote::from_url(&pass.identity.clone_url).context("the forge's clone URL")?;
+        pass.read_back(&turn)?;
+        if pass.read(|book| Ok(book.site().remote != remote))? {
+            pass.write(|session| session.book.record(Event::Renamed { remote }, session.now))?;
+        }
+        Ok(pass)
+    }
+}
+
+/// Law 5: records who pushed what, which is the one fact that is taken from deliveries. Returns what they make due.
+pub fn remember_pushes(gate: &Gate, mirror: &Path, notices: &[Notice]) -> Result<Option<Due>> {
+    let (link, mut due) = (Link::read(mirror)?, None::<Due>);
+    gate.note(&Repo::open(mirror)?, |session| {
+        let book = &session.book;
+        let protects = |name: &RefName| book.court().policy.protects(name.as_str());
+        for notice in notices {
+            let sender: Vec<String> = notice.sender.iter().map(|id| link.credential.account(id)).collect();
+            match &notice.subject {
+                Subject::Pull { number, head, source, pushed } => {
+                    // What moves a protected branch is the gate, whoever the forge says sent this.
+                    if *pushed && !source.as_ref().is_some_and(protects) {
+                        session.remember_pusher(&sender, head.iter().map(ObjectId::as_str))?;
+                        Pushers::add(book, *number, sender)?;
+                    }
+                    due.get_or_insert_default().pulls.insert(*number);
+                }
+                Subject::Ref { name, after } => {
+                    session
+                        .remember_pusher(&sender, after.iter().filter_map(ObjectId::present).map(ObjectId::as_str))?;
+                    if protects(name) {
+                        due.get_or_insert_default();
+                    }
+                }
+                Subject::Checks => {
+                    if busy_lanes(book)?.iter().any(|lane| !lane.queue.is_empty()) {
+                        due.get_or_insert_default();
+                    }
+                }
+                Subject::Repository | Subject::Installation => due.get_or_insert_default().everything = true,
+            }
+        }
+        Ok(())
+    })?;
+    Ok(due)
+}
+
+pub(super) fn busy_lanes(book: &Book) -> Result<Vec<Lane>> {
+    book.header().busy.iter().map(|name| book.lane(name)).collect()
+}
+
+impl Pass<'_> {
+    pub fn name(&self) -> &str {
+        &self.identity.full_name
+    }
+
+    pub fn mirror(&self) -> Mirror<'_> {
+        Mirror { path: self.repo.path(), forge: self.forge, url: &self.identity.clone_url, patience: self.patience }
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&Book) -> Result<T>) -> Result<T> {
+        let _steady = self.gate.store().read()?;
+        look(&self.gate.book(&self.repo)?)
+    }
+
+    /// One session, published. No call to the forge is ever made in one: it holds the whole gate's lock.
+    pub fn write<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+        let done = self.gate.session(&self.repo, &Timestamp::now, &[], work);
+        let published = self.gate.publish(&self.repo);
+        done.and_then(|done| published.map(|()| done))
+    }
+
+    /// Saves one of the listener's own records. `None` removes it.
+    pub fn keep<T: Record>(&self, key: &str, record: Option<T>) -> Result<()> {
+        self.gate.note(&self.repo, |session| {
+            match record {
+                Some(record) => session.book.rows.put(key, record),
+                None => session.book.rows.remove::<T>(key),
+            }
+            Ok(())
+        })
+    }
+
+    pub fn despite_failure(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
+        if let Err(failure) = work(self) {
+            self.failure.get_or_insert(failure);
+        }
+    }
+
+    /// Law 10: fetches, then has the gate read each protected ref that is not where the ledger has it.
+    pub fn read_back(&self, turn: &Turn) -> Result<()> {
+        self.mirror().fetch(turn)?;
+        let moved = self.read(|book| {
+            let mut names: BTreeSet<RefName> = self.repo.list("refs/")?.into_keys().collect();
+            names.retain(|name| is_mirrored(name) && book.court().policy.protects(name.as_str()));
+            names.extend(book.rows.keys::<Lane>("")?.iter().filter_map(|name| name.parse().ok()));
+            let mut moved = Vec::new();
+            for name in names {
+                let (lane, found) = (book.lane(&name)?, self.repo.head(name.as_str())?);
+                if found != *lane.frozen.as_ref().map_or(&lane.head, |frozen| &frozen.found) {
+                    moved.push((lane.claims.iter().any(|claim| claim.of.new == found), name, found));
+                }
+            }
+            Ok(moved)
+        })?;
+        for (_, name, found) in moved.iter().filter(|(claimed, _, found)| !claimed && !found.is_zero()) {
+            // Its delivery may be lost or late. The ref is frozen even if the forge will not say who moved it.
+            let movers = self.forge.movers(self.name(), name, found).unwrap_or_default();
+            let movers: Vec<String> = movers.iter().map(|id| self.link.credential.account(id)).collect();
+            self.gate.note(&self.repo, |session| session.remember_pusher(&movers, [found.as_str()]))?;
+        }
+        self.write(|session| moved.iter().try_for_each(|(_, name, _)| session.read_back(name)))
+    }
+}
+
+/// A forge protects only branches and tags, so only those are fetched and landed.
+pub(super) fn is_mirrored(name: &RefName) -> bool {
+    (name.is_tag() || name.as_str().starts_with("refs/heads/")) && !name.as_str().starts_with(super::QUEUE)
+}

@@ -1,0 +1,152 @@
+//! `countersign serve`: takes webhooks and statements, serves the ledger, and keeps each forge in step with the gate.
+//!
+//! Like the hook, it decides nothing.
+
+mod deliveries;
+mod git;
+mod metrics;
+mod reader;
+mod reply;
+mod schedule;
+mod statements;
+mod webhook;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::serve::ListenerExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use git::http_backend;
+pub use webhook::MAX_DELIVERY_BYTES;
+
+use crate::error::{Context, Error, Result};
+use crate::forge::Hosted;
+use crate::gate::Gate;
+
+/// How long work in hand gets to finish after SIGTERM. Whatever is cut short is done again at the next start.
+const GRACE: Duration = Duration::from_secs(20);
+
+pub struct Settings {
+    pub gate: PathBuf,
+    pub listen: SocketAddr,
+    /// Where people reach it, without a closing slash. `None`: where it listens.
+    pub url: Option<String>,
+    /// `None` turns `/webhook` off.
+    pub secret: Option<Vec<u8>>,
+    /// How often everything is read from each forge afresh.
+    pub reconcile: Duration,
+    /// How long a forge may stay silent.
+    pub patience: Duration,
+}
+
+/// What all handlers and workers share.
+pub struct Server {
+    pub url: String,
+    settings: Settings,
+    deliveries: deliveries::Deliveries,
+    schedule: schedule::Schedule,
+    hosted: Mutex<BTreeMap<PathBuf, Arc<Hosted>>>,
+    metrics: metrics::Metrics,
+    /// One permit for each KiB of large bodies in memory.
+    room: tokio::sync::Semaphore,
+}
+
+/// Every route. Pages that need the [`Server`] merge theirs here.
+fn routes() -> Router<Arc<Server>> {
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/metrics", get(metrics::serve))
+        .route("/webhook", post(webhook::receive))
+        .route("/session", get(reader::session))
+        .route("/statements", post(statements::submit))
+        .route("/moves", post(statements::promote))
+        .route("/git/{remote}/info/refs", get(git::fetch))
+        .route("/git/{remote}/git-upload-pack", post(git::fetch))
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub fn serve(mut settings: Settings) -> Result<()> {
+    Gate::open(&settings.gate)?;
+    settings.gate = settings.gate.canonicalize().context(settings.gate.display())?;
+    let _alone = only_listener(&settings)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(64).enable_all().build();
+    let runtime = runtime.context("cannot start")?;
+    let listener = runtime.block_on(tokio::net::TcpListener::bind(settings.listen));
+    let listener = listener.context(format_args!("cannot listen on {}", settings.listen))?;
+    let address = listener.local_addr().context("cannot listen")?;
+    let server = Arc::new(Server {
+        url: settings.url.clone().unwrap_or_else(|| format!("http://{address}")),
+        deliveries: deliveries::Deliveries::open(&settings.gate)?,
+        schedule: schedule::Schedule::default(),
+        hosted: Mutex::default(),
+        metrics: metrics::Metrics::default(),
+        room: tokio::sync::Semaphore::new(reply::ROOM_KIB),
+        settings,
+    });
+    worker::start(&server)?;
+
+    let served: std::io::Result<()> = runtime.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        tracing::info!(%address, url = server.url, webhook = server.settings.secret.is_some(), "listening");
+        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let serving = axum::serve(listener, routes().with_state(server.clone()));
+        let serving = tokio::spawn(serving.with_graceful_shutdown(async { drop(stopped.await) }).into_future());
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("stopping");
+        drop(stop);
+        let _ = tokio::time::timeout(GRACE, serving).await;
+        Ok(())
+    });
+    server.schedule.stop(GRACE);
+    runtime.shutdown_background();
+    served.context("cannot serve")
+}
+
+impl Server {
+    /// Does `work` on a thread that may block.
+    pub async fn with_gate<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, &Gate) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let server = self.clone();
+        tokio::task::spawn_blocking(move || work(&server, &server.gate()?)).await.context("the work was cut short")?
+    }
+
+    fn gate(&self) -> Result<Gate> {
+        Gate::open(&self.settings.gate)
+    }
+}
+
+/// Says nothing of forges: one that is down is no reason to restart the listener.
+async fn health(State(server): State<Arc<Server>>) -> Result<&'static str> {
+    let checked = server.with_gate(|server, gate| gate.decrees().and(gate.key_id()).and(server.deliveries.backlog()));
+    checked.await.map(|_| "ok\n").map_err(reply::kept_private)
+}
+
+/// A second listener would take the first one's deliveries, and land from under it.
+fn only_listener(settings: &Settings) -> Result<std::fs::File> {
+    let path = settings.gate.join("serve.lock");
+    let lock = std::fs::File::create(&path).context(path.display())?;
+    // A child that a killed listener had just forked shares its lock for a moment.
+    for _ in 0..40 {
+        if lock.try_lock().is_ok() {
+            return Ok(lock);
+        }
+        std::thread::sleep(Duration::from_millis(25));
+    }
+    Err(Error::Usage(format!("another `countersign serve` is running on {}", settings.gate.display())))
+}
+
+/// No lock here guards anything that a panic could leave half done.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
