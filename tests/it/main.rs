@@ -3,8 +3,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod bad_input;
+mod display;
+mod governance;
 mod harness;
 mod install;
 mod keys;
 mod laws;
+mod model;
+mod notify;
+mod queue;
+mod tiers;
 mod traps;

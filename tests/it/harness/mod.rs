@@ -30,6 +30,19 @@ pub fn skip(why: &str) {
     writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
 }
 
+/// Asks until there is an answer, for a minute at most.
+#[track_caller]
+pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
+    let started = std::time::Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(started.elapsed().as_secs() < 60, "it never happened");
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+}
+
 /// A folder of public test files that are kept outside the project.
 pub fn outside(folder: &str) -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/outside").join(folder);
@@ -118,7 +131,7 @@ impl World {
             )
         };
         format!(
-            "version = 1\n{}{}{rules}",
+            "version = 1\n{}{}{rules}\n",
             humans.map(|(name, roles)| self.human(name, roles)).concat(),
             machines.map(machine).concat()
         )
