@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Session;
+use super::{Gate, Session};
 use crate::error::{Code, Refusal, Result};
 use crate::git::{Landing, Objects, Repo};
 use crate::judge::{Contribution, Facts, Listing, Part, Ticket};
@@ -36,23 +36,26 @@ pub fn landing(objects: &Objects, question: &Question) -> Result<Landing> {
     }
 }
 
-pub(super) fn facts(repo: &Repo, book: &Book, question: &Question) -> Result<Facts> {
-    let (objects, name) = (&repo.objects, &question.request.name);
-    let landing = landing(objects, question)?;
-    let listing = objects.listing(&landing)?;
-    let inspection = objects.inspect(&listing)?;
-    Ok(Facts {
-        action: landing.action,
-        lines: inspection.lines,
-        people: people(objects, book, question, &landing, &listing)?,
-        witnesses: book.court().policy.witnesses(name, listing.paths()),
-        patch: inspection.patch,
-        policy: proposed_policy(objects, book, name, &listing)?,
-        listing: book.rows.put_json_blob(&listing)?,
-        marks: book.rows.put_json_blob(&inspection.marks)?,
-        base: landing.base,
-        new: landing.new,
-    })
+impl Gate {
+    /// Its listing, marks and any proposed policy are put in the book as blobs.
+    pub fn facts(repo: &Repo, book: &Book, question: &Question) -> Result<Facts> {
+        let (objects, name) = (&repo.objects, &question.request.name);
+        let landing = landing(objects, question)?;
+        let listing = objects.listing(&landing)?;
+        let inspection = objects.inspect(&listing)?;
+        Ok(Facts {
+            action: landing.action,
+            lines: inspection.lines,
+            people: people(objects, book, question, &landing, &listing)?,
+            witnesses: book.court().policy.witnesses(name, listing.paths()),
+            patch: inspection.patch,
+            policy: proposed_policy(objects, book, name, &listing)?,
+            listing: book.rows.put_json_blob(&listing)?,
+            marks: book.rows.put_json_blob(&inspection.marks)?,
+            base: landing.base,
+            new: landing.new,
+        })
+    }
 }
 
 impl Session<'_> {

@@ -114,7 +114,7 @@ impl Session<'_> {
             return Ok(before);
         }
         let seq = self.book.attempt(|book| {
-            let seq = book.admit(signed, now, &mut |book, question| super::observe::facts(repo, book, question))?;
+            let seq = book.admit(signed, now, &mut |book, question| Gate::facts(repo, book, question))?;
             if let (Statement::Request(request), true) = (signed.statement(), seq > before) {
                 super::inbox::keep_attachments(book, request, attachments)?;
                 // A request that cannot land goes back to its requester now, not after someone has read it.

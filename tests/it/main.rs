@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod display;
+mod fixtures;
 mod governance;
 mod harness;
 mod install;
