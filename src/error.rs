@@ -31,9 +31,11 @@ impl Error {
     pub fn into_refusal(self) -> Refusal {
         match self {
             Self::Refused(refusal) => refusal,
-            Self::Usage(cause) | Self::Unknown(cause) => {
-                Refusal::new(Code::Unavailable, cause, "ask the server's admin to mend this, then repeat the command")
-            }
+            Self::Usage(cause) | Self::Unknown(cause) => Refusal::new(
+                Code::Unavailable,
+                cause,
+                "ask the server's admin to run `countersign doctor`, then repeat the command",
+            ),
         }
     }
 }

@@ -66,7 +66,7 @@ impl<'a> Court<'a> {
         let human = self.human(actor)?;
         if actor.proof == Proof::Software && self.holder(&actor.key)?.1 != Some(Proof::Software) {
             let fact = format!("{}'s signature does not prove that she was present", human.name);
-            let next = "repeat the command with `--key FILE`, naming a security key that asks for a touch";
+            let next = "sign with a security key that asks for a touch (`--key FILE`); `countersign enrol` adds one";
             let detail = format!(
                 "the key {} signed without a touch, and the policy does not list it under `software_keys`",
                 actor.key
