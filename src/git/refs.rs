@@ -99,6 +99,8 @@ impl Repo {
             transaction.lock_ref(name)?;
             match id.present() {
                 Some(id) => transaction.set_target(name, oid(id), None, "countersign")?,
+                // A delete would parse it too, to no purpose if the ref was never packed.
+                None if self.remove_loose(name) => return Ok(()),
                 None => transaction.remove(name)?,
             }
             transaction.commit()
@@ -116,6 +118,11 @@ impl Repo {
                 done => return done.context(format_args!("cannot write {name}")),
             }
         }
+    }
+
+    /// Whether removing the ref's own file made it absent.
+    fn remove_loose(&self, name: &str) -> bool {
+        std::fs::remove_file(self.path.join(name)).is_ok() && self.head(name).is_ok_and(|left| left.is_zero())
     }
 
     /// A value from the repository's own configuration file.

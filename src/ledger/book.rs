@@ -1,5 +1,6 @@
 //! One repository's state, and the entries that have yet to be saved.
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
@@ -7,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Event, Record, Rows, Store};
-use crate::error::{Code, Context, Error, Refusal, Result};
+use crate::error::{Code, Context, Refusal, Result};
 use crate::judge::{Court, Dispute, Lane, Site, Standing, Ticket};
 use crate::policy::Policy;
 use crate::statement::{After, Digest, KeyId, ObjectId, RefName, RepositoryId};
@@ -174,9 +175,20 @@ impl<'s> Book<'s> {
 }
 
 /// The policy with this digest, parsed once and kept.
+///
+/// A hook opens the book several times, and reading a large policy is most of what that costs.
 pub fn policy(rows: &Rows, digest: &Digest) -> Result<Rc<Policy>> {
-    if rows.get::<Policy>(digest.as_str())?.is_none() {
-        rows.put(digest.as_str(), Policy::parse(&rows.blob(digest)?)?);
+    thread_local! {
+        static LAST_READ: RefCell<Option<(Digest, Rc<Policy>)>> = const { RefCell::new(None) };
     }
-    rows.get(digest.as_str())?.ok_or_else(|| Error::Unknown(format!("the ledger lacks the policy {digest}")))
+    if let Some((_, policy)) = LAST_READ.with_borrow(|last| last.clone().filter(|(last, _)| last == digest)) {
+        return Ok(policy);
+    }
+    if let Some(policy) = rows.get::<Policy>(digest.as_str())? {
+        LAST_READ.set(Some((digest.clone(), policy.clone())));
+        return Ok(policy);
+    }
+    let parsed = Policy::parse(&rows.blob(digest)?)?;
+    rows.put(digest.as_str(), parsed.clone());
+    Ok(Rc::new(parsed))
 }
