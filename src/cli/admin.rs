@@ -33,7 +33,7 @@ pub fn init(args: InitArgs, output: &Output) -> Result<()> {
     let Some(repository) = &args.repository else {
         return super::forge::init(args.forge, &args.gate.unwrap_or_default(), setup, output);
     };
-    let repo = bare(repository)?;
+    let repo = own(repository)?;
     let configured = repo.setting(GATE_SETTING)?.map(|folder| repo.path().join(folder));
     let folder = args.gate.or(configured.clone()).unwrap_or_else(|| repo.path().join(DEFAULT_GATE));
     if let Some(had) = configured.filter(|had| Gate::open(had).is_ok_and(|gate| gate.book(&repo).is_ok()))
@@ -68,7 +68,7 @@ pub fn enrolled_in_words(what: &str, enrolled: &Enrolled) -> String {
 }
 
 pub fn recover(args: RecoverArgs, output: &Output) -> Result<()> {
-    let repo = bare(&args.repository)?;
+    let repo = own(&args.repository)?;
     let account = ["SUDO_USER", "USER", "LOGNAME"]
         .iter()
         .find_map(|name| std::env::var(name).ok())
@@ -97,6 +97,18 @@ pub fn notify(args: NotifyArgs, output: &Output) -> Result<()> {
         None => gate.notify(args.repository.as_ref()).map(|()| "all that was due is delivered, or being delivered")?,
     };
     output.result(&json!({"done": said}), || format!("{said}\n"))
+}
+
+/// For a command that writes there. What root made would be closed to the account that pushes run as.
+fn own(path: &Path) -> Result<Repo> {
+    let repo = bare(path)?;
+    match rustix::fs::stat(repo.path()).context(path.display())?.st_uid {
+        owner if owner != 0 && rustix::process::geteuid().is_root() => Err(Error::Usage(format!(
+            "run this as the account that owns {}: `sudo -u '#{owner}' countersign …`",
+            path.display()
+        ))),
+        _ => Ok(repo),
+    }
 }
 
 pub fn bare(path: &Path) -> Result<Repo> {

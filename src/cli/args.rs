@@ -30,7 +30,9 @@ pub struct Cli {
     pub no_pager: bool,
 }
 
+// Deferred, so that a hook does not build the flags of every other command.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Ask for a commit or tag to be put on a protected ref
     #[command(after_help = "Example: countersign request -m \"Fix the checkout\" --evidence test.log --wait")]
@@ -54,11 +56,11 @@ pub enum Command {
     #[command(after_help = "Example: countersign approve 9c41d2e0 51be07aa --promote")]
     Approve(ApproveArgs),
     /// Refuse a change for good, however it is reworded, rebased or added to
-    #[command(after_help = "Example: countersign deny 9c41d2e0 -m \"This logs card numbers\"", mut_arg("message", |arg| arg.required(true)))]
-    Deny(RulingArgs),
+    #[command(after_help = "Example: countersign deny 9c41d2e0 -m \"This logs card numbers\"")]
+    Deny(ObjectionArgs),
     /// Refuse a change as it is; different content may be requested again
-    #[command(after_help = "Example: countersign request-changes 9c41d2e0 -m \"Add a test\"", mut_arg("message", |arg| arg.required(true)))]
-    RequestChanges(RulingArgs),
+    #[command(after_help = "Example: countersign request-changes 9c41d2e0 -m \"Add a test\"")]
+    RequestChanges(ObjectionArgs),
     /// Block a change for a time
     #[command(after_help = "Example: countersign defer 9c41d2e0 --for 2d")]
     Defer {
@@ -254,6 +256,13 @@ pub struct RulingArgs {
     pub id: String,
     #[command(flatten)]
     pub signing: Signing,
+}
+
+#[derive(Args)]
+#[command(mut_arg("message", |arg| arg.required(true)))]
+pub struct ObjectionArgs {
+    #[command(flatten)]
+    pub ruling: RulingArgs,
 }
 
 #[derive(Args)]

@@ -41,7 +41,7 @@ impl Gate {
     /// Opens the gate in `folder`, making it if need be. The repository's group may use it if it may write `repo`.
     pub fn create(folder: &Path, repo: &Repo) -> Result<Self> {
         let failed = format!("cannot make the gate in {}", folder.display());
-        let shared = fs::metadata(repo.path().join("objects")).context(&failed)?.permissions().mode() & 0o020 != 0;
+        let shared = super::share_with_group(repo)?;
         let (folder_mode, file_mode) = if shared { (0o2770, 0o660) } else { (0o700, 0o600) };
         let ledger = folder.join(LEDGER_FILE);
         let is_new = !ledger.exists();

@@ -28,7 +28,7 @@ pub use recover::Recovery;
 pub use session::{Clock, Session};
 pub use wire::{Admission, MAX_POST_BYTES, Post, Promotion};
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::git::Repo;
 use crate::ledger::Store;
 
@@ -50,6 +50,7 @@ impl Gate {
     /// The gate that `init` gave to `repo`.
     pub fn of(repo: &Repo) -> Result<Self> {
         let ungated = || Error::Unknown(format!("{} has no gate: run `countersign init` on it", repo.path().display()));
+        share_with_group(repo)?;
         Self::open(&repo.path().join(repo.setting(GATE_SETTING)?.ok_or_else(ungated)?))
     }
 
@@ -60,4 +61,18 @@ impl Gate {
     pub fn store(&self) -> &Store {
         &self.store
     }
+}
+
+/// Whether the repository's group may write to it, as under `core.sharedRepository`.
+///
+/// If so, it may write what this process makes: libgit2 ignores that setting, and one folder of objects that only its
+/// maker can write would fail other people's pushes.
+fn share_with_group(repo: &Repo) -> Result<bool> {
+    use rustix::fs::Mode;
+    let objects = rustix::fs::stat(repo.path().join("objects")).context(repo.path().display())?;
+    let shared = Mode::from_raw_mode(objects.st_mode).contains(Mode::WGRP);
+    if shared {
+        rustix::process::umask(rustix::process::umask(Mode::RWXO) - Mode::RWXG);
+    }
+    Ok(shared)
 }

@@ -24,6 +24,7 @@ spelled! {
 
 /// `shared`: the hook also serves repositories that have no gate, and lets their pushes through.
 pub fn run(hook: Hook, shared: bool) -> Result<()> {
+    keep_freed_memory();
     let git_dir = std::env::var_os("GIT_DIR").map_or_else(|| PathBuf::from("."), PathBuf::from);
     receive(hook, &git_dir, shared).map_err(|failure| {
         let refusal = failure.into_refusal();
@@ -33,6 +34,15 @@ pub fn run(hook: Hook, shared: bool) -> Result<()> {
         }
         refusal.into()
     })
+}
+
+/// zlib takes and frees 256 KiB for each object written, and glibc would hand it back and fault it in each time.
+fn keep_freed_memory() {
+    // SAFETY: it sets a threshold of the allocator, before any other thread has started.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_TOP_PAD, 4 << 20)
+    };
 }
 
 fn receive(hook: Hook, git_dir: &Path, shared: bool) -> Result<()> {

@@ -191,3 +191,23 @@ fn the_demo_plays_its_story() {
     world.script("broken/ssh-keygen", "exit 1");
     world.sh("PATH=$HOME/broken:$PATH countersign demo").fails(1, "did not go as it should");
 }
+
+#[test]
+fn in_a_shared_repository_the_group_can_write_whatever_the_gate_makes() {
+    let world = World::ungated("--shared=group");
+    world.gate(&world.policy(MAIN));
+    world.land(&world.propose("a", "1"));
+    let closed = "find ../shop.git/objects ../shop.git/refs ../shop.git/countersign \\( -type d -o -name 'ledger.*' \\) ! -perm -g+w";
+    assert_eq!(world.sh(closed).ok(), "");
+    assert_eq!(World::new().sh("find ../shop.git/countersign -perm /077").ok(), "", "an unshared gate is private");
+}
+
+#[test]
+fn root_is_sent_to_the_repositorys_owner() {
+    let world = World::ungated("");
+    if world.sh("chown -R 65534 ../shop.git").status != 0 {
+        return crate::harness::skip("it takes root");
+    }
+    world.try_gate(&world.policy(MAIN)).fails(2, "run this as the account that owns");
+    assert!(!world.path("shop.git/countersign").exists());
+}
