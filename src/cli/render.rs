@@ -69,6 +69,12 @@ pub fn review(page: &mut Page, review: &Review, reader: Option<&str>) {
     let by = &summary.requester;
     let supervisor = by.supervisor.as_ref().map(|name| format!(", supervised by {name}")).unwrap_or_default();
     field("requester", format!("{} ({}{supervisor}), at {:.0}", by.name, by.kind, summary.opened_at));
+    if let Some(pull) = &summary.pull {
+        field(
+            "from",
+            format!("pull request #{} by {} ({}); no key of hers signed it", pull.number, pull.login, pull.account),
+        );
+    }
     for progress in &standing.needs {
         let who = if progress.is_met() {
             "met".to_owned()

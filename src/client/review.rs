@@ -11,7 +11,7 @@ use crate::gate;
 use crate::git::{CommitInfo, Content, FileDiff, Landing, Line, TagInfo};
 use crate::judge::{Actor, Change, Lane, Lapse, Listing, Objection, Slot, Standing, Ticket, check_open};
 use crate::policy::POLICY_PATH;
-use crate::statement::{Action, Attachment, Digest, Move, ObjectId, RefName, Remote, RepositoryId};
+use crate::statement::{Action, Attachment, Digest, Move, ObjectId, PullRequest, RefName, Remote, RepositoryId};
 
 /// A request as `list` gives it.
 #[derive(Debug, Clone, Serialize)]
@@ -24,6 +24,9 @@ pub struct Summary {
     pub candidate: ObjectId,
     pub action: Action,
     pub requester: Actor,
+    /// The pull request that the gate made it for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull: Option<PullRequest>,
     pub reason: String,
     pub opened_at: Timestamp,
     pub attachments: Vec<Attachment>,
@@ -84,6 +87,7 @@ impl Snapshot {
             candidate: request.candidate.clone(),
             action: ticket.facts.action,
             requester: ticket.requester.clone(),
+            pull: request.pull.clone(),
             reason: request.reason.clone(),
             opened_at: ticket.opened_at,
             attachments: request.attachments.clone(),
