@@ -7,8 +7,13 @@ mod record;
 
 macro_rules! table {
     ($($module:ident: [$($case:ident),+ $(,)?]),+ $(,)?) => {
-        mod hook {
-            $($(#[test] fn $case() { super::$module::$case() })+)+
+        table!(hook = Hook: $($($module::$case)+)+);
+        table!(http = Http: $($($module::$case)+)+);
+        table!(github = GitHub: $($($module::$case)+)+);
+    };
+    ($name:ident = $entry:ident: $($module:ident::$case:ident)+) => {
+        mod $name {
+            $(#[test] fn $case() { crate::harness::Entry::$entry.run(super::$module::$case) })+
         }
     };
 }

@@ -5,6 +5,7 @@
 mod bad_input;
 mod display;
 mod fixtures;
+mod forge;
 mod governance;
 mod harness;
 mod install;

@@ -3,6 +3,10 @@
 //! alice and bob are admins and maintainers, carol is a maintainer, dave has no role. helper is alice's agent,
 //! reviewbot is bob's, deploy is a service, and mallory is in no policy.
 
+mod entry;
+pub mod gitea;
+pub mod github;
+pub mod listener;
 mod run;
 pub mod statements;
 
@@ -12,6 +16,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
+pub use entry::Entry;
 pub use run::Run;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_countersign");
@@ -19,6 +24,8 @@ pub const MAIN: &str = "[[rules]]\nrefs = ['refs/heads/main', 'refs/heads/releas
 pub const POLICY: &str = ".countersign/policy.toml";
 
 pub struct World {
+    /// First, so that it stops before its folder goes.
+    served: std::sync::OnceLock<entry::Served>,
     root: tempfile::TempDir,
     /// Set for every command from then on.
     pub env: Vec<(String, String)>,
@@ -48,6 +55,15 @@ pub fn outside(folder: &str) -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/outside").join(folder);
     if !path.is_dir() {
         skip(&format!("../shared/outside/{folder} is absent"));
+    }
+    path.is_dir().then_some(path)
+}
+
+/// What `.ci/forge-tools` has installed under this name. `otherwise`: what goes untested without it.
+pub fn forge_tool(name: &str, otherwise: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/forge-tools").join(name);
+    if !path.is_dir() {
+        skip(&format!("{otherwise}: run .ci/forge-tools"));
     }
     path.is_dir().then_some(path)
 }
@@ -91,7 +107,7 @@ impl World {
 
     /// `flags` are for `git init`. main has one commit.
     pub fn ungated(flags: &str) -> Self {
-        let world = Self { root: tempfile::tempdir().unwrap(), env: Vec::new() };
+        let world = Self { served: Default::default(), root: tempfile::tempdir().unwrap(), env: Vec::new() };
         ["work", "keys"].iter().for_each(|folder| std::fs::create_dir(world.path(folder)).unwrap());
         world.sh(&format!(
             "for name in alice bob carol dave helper reviewbot deploy mallory; do ssh-keygen -q -t ed25519 -N '' -f ../keys/$name; done
@@ -108,7 +124,15 @@ impl World {
 
     pub fn try_gate(&self, policy: &str) -> Run {
         std::fs::write(self.path("policy.toml"), policy).unwrap();
-        self.cs("", &["init", "../shop.git", "--policy", "../policy.toml", "--remote", "git@git.example.com:shop.git"])
+        if Entry::current() == Entry::GitHub {
+            return self.gate_on_github(&["--apply-rules", "--require-check", "ci"], &[], true);
+        }
+        let init = self
+            .cs("", &["init", "../shop.git", "--policy", "../policy.toml", "--remote", "git@git.example.com:shop.git"]);
+        if Entry::current() == Entry::Http && init.status == 0 {
+            self.serve_hooked();
+        }
+        init
     }
 
     /// The cast, then `rules`.
@@ -126,7 +150,12 @@ impl World {
         ];
         let machine = |(name, kind): (&str, &str)| {
             format!(
-                "[principals.{name}]\nkind = {kind}\nemails = ['{name}@example.com']\nkeys = ['{}']\n",
+                "[principals.{name}]\nkind = {kind}\nemails = ['{name}@example.com']\n{}keys = ['{}']\n",
+                if Entry::current() == Entry::GitHub {
+                    format!("accounts = [{}]\n", Entry::account(name))
+                } else {
+                    String::new()
+                },
                 self.public_key(name)
             )
         };
@@ -141,7 +170,8 @@ impl World {
         let key = self.public_key(name);
         let list = if key.starts_with("sk-") { "keys" } else { "software_keys" };
         format!(
-            "[principals.{name}]\nkind = 'human'\nroles = [{roles}]\nemails = ['{name}@example.com']\naccounts = ['git:{name}']\n{list} = ['{key}']\n"
+            "[principals.{name}]\nkind = 'human'\nroles = [{roles}]\nemails = ['{name}@example.com']\naccounts = [{}]\n{list} = ['{key}']\n",
+            Entry::account(name)
         )
     }
 
@@ -193,7 +223,8 @@ impl World {
 
     /// Runs countersign with `who`'s key.
     pub fn cs(&self, who: &str, args: &[&str]) -> Run {
-        Run::of(self.command(BINARY).args(args).env("COUNTERSIGN_KEY", self.path("keys").join(who)))
+        let run = || Run::of(self.command(BINARY).args(args).env("COUNTERSIGN_KEY", self.path("keys").join(who)));
+        self.letting_ci_pass(args.contains(&"promote") || args.contains(&"--promote"), run)
     }
 
     /// Commits a file on top of the clone's HEAD.
@@ -218,7 +249,10 @@ impl World {
     pub fn propose(&self, path: &str, text: &str) -> String {
         self.start_over();
         self.commit(path, text);
-        self.request("helper", &[])
+        match self.is_on_github() {
+            true => self.request_of(self.open_pull("helper", |_| {})).unwrap(),
+            false => self.request("helper", &[]),
+        }
     }
 
     #[track_caller]
@@ -243,7 +277,10 @@ impl World {
 
     /// A plain `git push`.
     pub fn push(&self, refspecs: &str) -> Run {
-        self.sh(&format!("git push -q origin {refspecs}"))
+        match self.is_on_github() {
+            true => self.ask_for_move(refspecs),
+            false => self.sh(&format!("git push -q origin {refspecs}")),
+        }
     }
 
     pub fn show(&self, id: &str) -> Value {
