@@ -5,7 +5,7 @@
 
 #![allow(clippy::unwrap_used)]
 
-#[allow(dead_code, unused_imports, clippy::explicit_write)]
+#[allow(dead_code, unused_imports)]
 #[path = "../tests/it/harness/mod.rs"]
 mod harness;
 
