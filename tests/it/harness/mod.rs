@@ -34,7 +34,7 @@ pub struct World {
 /// Says that a test did not run, past the test runner's capture of output.
 pub fn skip(why: &str) {
     let test = std::thread::current().name().unwrap_or("").to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {why}");
 }
 
 /// Asks until there is an answer, for a minute at most.
