@@ -15,6 +15,8 @@ spelled! {
         Recovered = "recovered",
         /// The policy changed in the gate's first repository, whose ledger alone can show that this was approved.
         PolicyFromElsewhere = "policy-from-elsewhere",
+        /// Rules select a repository by its remote, and only the gate says that the forge changed that.
+        Renamed = "renamed",
     }
 }
 
@@ -54,6 +56,7 @@ pub(super) fn watch(book: &Book, entry: &Entry, hash: &Digest) -> Result<()> {
             )
         }
         Event::Policy { .. } if book.site().policy_ref.is_none() => (Cause::PolicyFromElsewhere, Vec::new()),
+        Event::Renamed { .. } => (Cause::Renamed, Vec::new()),
         _ => return Ok(()),
     };
     let text = entry.event.sentence(|signed: &Signed| Some(signed.statement().clone()));

@@ -53,9 +53,9 @@ pub(super) fn check_against_listing(book: &Book, name: &RefName, facts: &Facts) 
 }
 
 /// Returns the entries whose objects the repository lacks.
-pub(super) fn examine_all(repository: &Path, exhibits: Receiver<Exhibit>) -> Result<Vec<u64>> {
+pub(super) fn examine_all(repository: &Path, exhibits: Receiver<Vec<Exhibit>>) -> Result<Vec<u64>> {
     let (mut repo, mut unexamined) = (Forgetful::open(repository)?, Vec::new());
-    for exhibit in exhibits {
+    for exhibit in exhibits.into_iter().flatten() {
         match exhibit.examine(&repo.get()?.objects) {
             Ok(true) => {}
             Ok(false) => unexamined.push(exhibit.entry),
@@ -116,7 +116,10 @@ impl Exhibit {
     fn check_lines(&self, objects: &Objects) -> Result<()> {
         let Some(marks) = &self.marks else { return Ok(()) };
         let found = objects.inspect(&self.listing)?;
-        match (found.lines, &found.patch, &found.marks.lines) == (self.facts.lines, &self.facts.patch, &marks.lines) {
+        let known_by = |marks: &Marks| [marks.lines.clone(), marks.files.clone(), marks.passed.clone()];
+        match (found.lines, &found.patch, known_by(&found.marks))
+            == (self.facts.lines, &self.facts.patch, known_by(marks))
+        {
             true => Ok(()),
             false => Err(untrue("the lines that it was judged on are not those of its commits")),
         }
@@ -127,6 +130,8 @@ impl Exhibit {
         let (Move { old, new, action, name, .. }, base) = (&self.of, self.facts.base.as_ref());
         let sound = match (action, base) {
             (Action::Create, None) => true,
+            // A clone that has a commit has its ancestors, so naming an absent one must not pass for a gap in the clone.
+            (Action::Create | Action::Promote, Some(base)) if !objects.has(base) && objects.has(new) => false,
             (Action::Create, Some(base)) => self.was_reviewed(objects, base, None)?,
             (Action::Promote, base) => {
                 base == Some(old)

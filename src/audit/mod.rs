@@ -19,11 +19,11 @@ mod verify;
 
 pub use alarms::{Alarm, Cause};
 pub use findings::{Finding, Sign};
-pub use page::report_html;
+pub use page::{report_document, report_html};
 pub use provenance::{Provenance, Route};
 pub use replay::{Checks, Trust};
 pub use replica::{Audited, Replica};
-pub use report::{Report, RuleStatus};
+pub use report::{Report, RuleStatus, report_of};
 pub use source::{Published, Source};
 pub use verify::{Verified, unrecorded, unrecorded_moves};
 

@@ -8,6 +8,12 @@ use crate::text::visible;
 const BAR_WIDTH: u64 = 240;
 const DAYS_SHOWN: i64 = 90;
 
+/// A page that stands alone.
+pub fn report_document(report: &Report) -> String {
+    let head = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>countersign report</title>\n";
+    format!("{head}{}</html>\n", report_html(report))
+}
+
 /// The body of a page. Every text in it is escaped.
 pub fn report_html(report: &Report) -> String {
     let mut html =

@@ -1,4 +1,4 @@
-//! Parses lines and checks their signatures on every core, and hands them over in order.
+//! Parses lines and checks their signatures on the other cores, and hands them over in order.
 
 use std::sync::mpsc::sync_channel;
 use std::thread;
@@ -9,8 +9,8 @@ use crate::ledger::{Entry, StreamLine};
 use crate::statement::Signed;
 
 /// With the channels' bounds, this is all that is held in memory, however long the ledger.
-const BATCH_BYTES: usize = 128 << 10;
-const BATCHES_AHEAD: usize = 2;
+const BATCH_BYTES: usize = 32 << 10;
+const BATCHES_AHEAD: usize = 16;
 /// Beyond this, the one thread that judges cannot keep up.
 const MAX_WORKERS: usize = 4;
 
@@ -23,7 +23,8 @@ pub(super) enum Line {
 }
 
 pub(super) fn read(source: Source, mut each: impl FnMut(Line) -> Result<()>) -> Result<()> {
-    let workers = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
+    // One core is left to the thread that judges.
+    let workers = (thread::available_parallelism().map_or(1, usize::from) - 1).clamp(1, MAX_WORKERS);
     thread::scope(|scope| {
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for _ in 0..workers {

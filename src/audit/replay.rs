@@ -15,8 +15,9 @@ use crate::statement::{Checkpoint, Digest, KeyId, Signed, Statement};
 /// Every replica holds one repository, whose id is not known before its first entry.
 pub(super) const SCOPE: &str = "-";
 /// What has changed is held in memory for this many entries.
-const ENTRIES_PER_SAVE: u64 = 512;
-const EXHIBITS_AHEAD: usize = 256;
+const ENTRIES_PER_SAVE: u64 = 128;
+const EXHIBITS_PER_BATCH: usize = 16;
+const BATCHES_AHEAD: usize = 16;
 
 /// What is believed before a line is read.
 #[derive(Debug, Clone)]
@@ -46,17 +47,19 @@ struct Replay<'a, 's> {
     /// Those that it went past with another entry.
     missed: Vec<&'a Checkpoint>,
     counter: Counter,
-    examiner: Option<SyncSender<Exhibit>>,
+    examiner: Option<SyncSender<Vec<Exhibit>>>,
+    exhibits: Vec<Exhibit>,
     end: Option<Checkpoint>,
 }
 
 /// Adds the lines of `source` to what `store` holds, within its open transaction, and returns their checkpoint.
 pub(super) fn run(store: &Store, source: Source, checks: &Checks) -> Result<Checkpoint> {
     std::thread::scope(|scope| {
-        let (examiner, exhibits) = sync_channel(EXHIBITS_AHEAD);
+        let (examiner, exhibits) = sync_channel(BATCHES_AHEAD);
         let examining = checks.objects.map(|path| scope.spawn(move || evidence::examine_all(path, exhibits)));
         let mut replay = Replay::new(store, checks, examining.is_some().then_some(examiner))?;
         let read = reader::read(source, |line| replay.take(line));
+        let read = replay.hand_over().and(read);
         replay.examiner = None;
         let examined = examining.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         // The examiner is behind the replay, so what it finds is the earlier fault.
@@ -67,15 +70,16 @@ pub(super) fn run(store: &Store, source: Source, checks: &Checks) -> Result<Chec
 }
 
 impl<'a, 's> Replay<'a, 's> {
-    fn new(store: &'s Store, checks: &'a Checks, examiner: Option<SyncSender<Exhibit>>) -> Result<Self> {
+    fn new(store: &'s Store, checks: &'a Checks, examiner: Option<SyncSender<Vec<Exhibit>>>) -> Result<Self> {
         let book = Book::open(store, &SCOPE.parse().map_err(Error::Unknown)?)?;
         let at = |book: &Book| Chain { seq: book.header().seq, hash: book.header().hash.clone() };
         let chain = book.as_ref().map_or_else(Chain::start, at);
         // Those further back were checked by the run that got this far.
         let mut ahead: Vec<&Checkpoint> = checks.trust.seen.iter().filter(|seen| seen.seq >= chain.seq).collect();
         ahead.sort_by_key(|seen| std::cmp::Reverse(seen.seq));
-        let (blobs, missed, counter) = Default::default();
-        let mut replay = Self { store, checks, book, chain, blobs, ahead, missed, counter, examiner, end: None };
+        let (blobs, missed, counter, exhibits) = Default::default();
+        let mut replay =
+            Self { store, checks, book, chain, blobs, ahead, missed, counter, examiner, exhibits, end: None };
         replay.pass_checkpoints();
         Ok(replay)
     }
@@ -129,13 +133,16 @@ impl<'a, 's> Replay<'a, 's> {
         }
         let exhibit = trail::follow(book, entry)?;
         self.counter.count(book, entry)?;
-        match (exhibit, &self.examiner) {
-            (Some(exhibit), Some(examiner)) => {
-                examiner.send(exhibit).map_err(|_| Error::Unknown("the examiner has stopped".to_owned()))
-            }
-            (Some(exhibit), None) => trail::mark_unexamined(book, exhibit.entry),
-            (None, _) => Ok(()),
+        match exhibit {
+            Some(exhibit) if self.examiner.is_none() => trail::mark_unexamined(book, exhibit.entry)?,
+            exhibit => self.exhibits.extend(exhibit),
         }
+        if self.exhibits.len() == EXHIBITS_PER_BATCH { self.hand_over() } else { Ok(()) }
+    }
+
+    fn hand_over(&mut self) -> Result<()> {
+        let sent = self.examiner.as_ref().map(|examiner| examiner.send(std::mem::take(&mut self.exhibits)));
+        sent.transpose().map(drop).map_err(|_| Error::Unknown("the examiner has stopped".to_owned()))
     }
 
     /// Names the entry in what went wrong with it. A failure of the replica's own disk is no fault of the ledger.

@@ -7,12 +7,14 @@ use jiff::civil::Date;
 use serde::Serialize;
 
 use super::tally::{self, Approvals, BANDS, Drilled, RuleTally, Tally};
-use super::{Alarm, Audited, Cause, Finding, alarms, findings};
+use super::{Alarm, Audited, Cause, Finding, Replica, Trust, alarms, findings, unrecorded_moves};
 use crate::error::{Code, Result, spelled};
+use crate::gate::{Gate, LEDGER_REF};
+use crate::git::Repo;
 use crate::judge::Lane;
 use crate::ledger::Heads;
 use crate::policy::{Kind, Rule};
-use crate::statement::{Remote, RepositoryId};
+use crate::statement::{Digest, Remote, RepositoryId};
 use crate::text::listed;
 
 #[derive(Debug, Serialize)]
@@ -65,6 +67,21 @@ spelled! {
         /// It guards a ref, and no request for that ever reached the judge.
         NeverRan = "never-ran",
     }
+}
+
+/// On the server: verifies what the gate has published into a replica in its folder, and reports on that.
+pub fn report_of(gate: &Gate, repo: &Repo, since: Option<Timestamp>, now: Timestamp) -> Result<Report> {
+    gate.publish(repo)?;
+    // What is published may lag a push, so the refs are held to the gate's own book, under its lock.
+    let lock = gate.store().write()?;
+    let (book, tip, heads) = (gate.book(repo)?, repo.head(LEDGER_REF)?, repo.list("refs/")?);
+    let site = book.site().clone();
+    let is_settled = unrecorded_moves(&book, &heads)?.is_empty();
+    drop(lock);
+    let folder = gate.folder().join("replicas").join(Digest::of(site.repository.as_str()).as_str());
+    let trust = Trust { gate_key: site.gate_key, seen: Vec::new() };
+    let replica = Replica::follow(&folder, (repo.path(), &tip), trust, false, &|_, _| ())?;
+    replica.audited()?.report(since, (!is_settled).then_some(&heads), now)
 }
 
 impl Audited<'_> {

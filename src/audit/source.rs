@@ -31,7 +31,7 @@ pub enum Source {
 /// The segments of a ledger that a repository holds.
 pub struct Published {
     repository: PathBuf,
-    /// The ids of their blobs, newest first. They are on disk because there is one for every push.
+    /// The ids of their trees, newest first. They are on disk because there is one for every push.
     segments: File,
     count: u64,
     width: usize,
@@ -68,11 +68,9 @@ impl Published {
         let mut list = BufWriter::new(tempfile::tempfile().context(failed)?);
         let (mut count, mut next) = (0, Some(tip.clone()));
         while let Some(commit) = next.take_if(|commit| Some(&*commit) != since) {
-            let objects = &repo.get()?.objects;
-            let lacking = || broken(Code::BadSignature, format!("the ledger's commit {commit} holds no entries"));
-            let segment = objects.files(&commit)?.remove(SEGMENT_FILE).ok_or_else(lacking)?;
-            list.write_all(segment.as_str().as_bytes()).context(failed)?;
-            (count, next) = (count + 1, objects.first_parent(&commit)?);
+            let (tree, parent) = repo.get()?.objects.links(&commit)?;
+            list.write_all(tree.as_str().as_bytes()).context(failed)?;
+            (count, next) = (count + 1, parent);
         }
         let (segments, width) = (list.into_inner().context(failed)?, tip.as_str().len());
         Ok(Self { repository: repository.to_owned(), segments, count, width, checkpoint, resumes: next.is_some() })
@@ -88,8 +86,9 @@ impl Published {
         let mut id = vec![0; self.width];
         for index in (0..self.count).rev() {
             self.segments.read_exact_at(&mut id, index * self.width as u64).context("cannot read a temporary file")?;
-            let segment = repo.get()?.objects.read(&String::from_utf8_lossy(&id).parse().map_err(Error::Unknown)?)?;
-            split(segment.as_slice(), "a segment", each)?;
+            let (objects, tree) = (&repo.get()?.objects, String::from_utf8_lossy(&id).parse().map_err(Error::Unknown)?);
+            let lacking = || broken(Code::BadSignature, format!("the ledger's tree {tree} holds no {SEGMENT_FILE}"));
+            split(objects.only_file(&tree, SEGMENT_FILE)?.ok_or_else(lacking)?.as_slice(), "a segment", each)?;
         }
         each(self.checkpoint.as_bytes())
     }

@@ -128,7 +128,7 @@ impl Counter {
         match &entry.event {
             Event::Statement { by, requests, envelope, .. } => {
                 for id in requests {
-                    let ticket = book.ticket(id)?;
+                    let Some(ticket) = book.rows.get::<Ticket>(id.as_str())? else { continue };
                     match envelope.statement() {
                         Statement::Request(_) => self.request(book, &ticket),
                         Statement::Approval(_) => self.approval(book, &ticket, by, at)?,

@@ -1,5 +1,6 @@
 //! `doctor`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -10,6 +11,8 @@ use super::output::{Output, exit};
 use crate::client::git;
 use crate::doctor::{Check, Status, examine};
 use crate::error::{Error, Result};
+use crate::gate::Gate;
+use crate::git::Repo;
 use crate::text::listed;
 
 #[derive(Args)]
@@ -17,25 +20,45 @@ pub struct DoctorArgs {
     /// The bare repository [default: this folder, or the folder that is this clone's origin]
     #[arg(value_name = "BARE-REPO")]
     repository: Option<PathBuf>,
+    /// Every repository of the gate in this folder, those on a forge too
+    #[arg(long, value_name = "DIR", conflicts_with = "repository")]
+    gate: Option<PathBuf>,
     /// A check whose result is shown, and does not decide the exit status
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
     allow: Vec<String>,
 }
 
 pub fn doctor(args: &DoctorArgs, output: &Output) -> Result<()> {
-    let origin = if args.repository.is_none() { origin_of_this_clone()? } else { None };
-    let repo = super::admin::bare(args.repository.as_deref().or(origin.as_deref()).unwrap_or(Path::new(".")))?;
-    let checks = examine(&repo, origin.is_some(), Timestamp::now());
-    if let Some(unknown) = args.allow.iter().find(|name| !checks.iter().any(|check| check.name == *name)) {
-        let known = listed(checks.iter().map(|check| check.name), "or");
+    let origin = if args.repository.is_none() && args.gate.is_none() { origin_of_this_clone()? } else { None };
+    let admin_token = std::env::var("COUNTERSIGN_ADMIN_TOKEN").ok();
+    let examine = |repo: Repo| examine(&repo, origin.is_some(), admin_token.clone(), Timestamp::now());
+    let mut found: Vec<(String, Vec<Check>)> = Vec::new();
+    if let Some(folder) = &args.gate {
+        for home in Gate::open(folder)?.homes()? {
+            let checks = Repo::open(Path::new(&home))
+                .map_or_else(|cause| vec![Check::of("ledger-damaged", Err(cause))], examine);
+            found.push((home, checks));
+        }
+    } else {
+        let repo = super::admin::bare(args.repository.as_deref().or(origin.as_deref()).unwrap_or(Path::new(".")))?;
+        found.push((repo.path().to_string_lossy().into_owned(), examine(repo)));
+    }
+    let checks = || found.iter().flat_map(|(_, checks)| checks);
+    if let Some(unknown) = args.allow.iter().find(|name| !checks().any(|check| check.name == *name)) {
+        let known = listed(checks().map(|check| check.name).collect::<BTreeSet<_>>(), "or");
         return Err(Error::Usage(format!("--allow takes {known}, not `{unknown}`")));
     }
-    output.result(&json!({"repository": repo.path().to_string_lossy(), "checks": checks}), || {
-        checks.iter().map(lines).collect()
-    })?;
+    let mut documents = Vec::new();
+    for (repository, checks) in &found {
+        documents.extend(checks.iter().map(|check| json!({"repository": repository, "name": check.name, "status": check.status, "fact": check.fact, "next": check.next})));
+    }
+    let section = |(repository, checks): &(String, Vec<Check>)| {
+        format!("{repository}\n{}", checks.iter().map(lines).collect::<String>())
+    };
+    output.result(&json!({"checks": documents}), || found.iter().map(section).collect())?;
     for (status, code, words) in [(Status::Failed, 1, "failed"), (Status::CouldNotCheck, 3, "could not check")] {
         let counts = |check: &&Check| check.status == status && !args.allow.iter().any(|name| name == check.name);
-        let names: Vec<&str> = checks.iter().filter(counts).map(|check| check.name).collect();
+        let names: BTreeSet<&str> = checks().filter(counts).map(|check| check.name).collect();
         if !names.is_empty() {
             exit(code, &format!("{words}: {}", listed(names, "and")));
         }

@@ -7,7 +7,7 @@ use super::diff::{BOLD, PLAIN, WARNING};
 use super::log::parse_time;
 use super::output::{Output, Page, exit, print};
 use super::verify::LedgerArgs;
-use crate::audit::{Report, Sign, report_html};
+use crate::audit::{Report, Sign, report_document};
 use crate::error::Result;
 use crate::text::{counted, listed};
 
@@ -36,8 +36,7 @@ pub fn report(args: &ReportArgs, output: &Output) -> Result<()> {
     if output.json {
         output.result(&report, String::new)?;
     } else if args.html {
-        let head = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>countersign report</title>\n";
-        print(format!("{head}{}</html>\n", report_html(&report)))?;
+        print(report_document(&report))?;
     } else {
         let mut page = output.page()?;
         render(&mut page, &report);

@@ -3,7 +3,10 @@
 use super::{Ask, Client, Draft};
 use crate::error::{Code, Error, Refusal, Result};
 use crate::policy::DRILL_REF;
-use crate::statement::{Action, Digest, KeyId, Move, RefName};
+use crate::statement::{KeyId, RefName};
+
+/// How Gitea, and GitHub's rulesets, word a push that their rules refuse.
+const FORGE_REFUSALS: [&str; 2] = ["protected branch", "rule violations"];
 
 impl Client {
     /// Pushes a fresh commit to the drill's ref with no receipt. Returns the refusal, and the request for that commit.
@@ -22,9 +25,9 @@ impl Client {
         let ask =
             Ask { rev: Some(new.to_string()), to: Some(DRILL_REF.to_owned()), reason: Some(reason), ..Ask::default() };
         let draft = self.draft_request(&snapshot, &ask)?;
-        let crate::statement::Statement::Request(request) = &draft.statement else { unreachable!("it is a request") };
-        let (nothing, after) = (Digest::zero(), &snapshot.book.header().origin);
-        let pushed = self.push_move(&Move::new(&nothing, request, (&old, after), &new, Action::Promote, &nothing));
+        // Straight to the remote, past any listener: it is the server's own refusal that is on trial.
+        let lease = format!("--force-with-lease={name}:{}", old.present().map_or("", |old| old.as_str()));
+        let pushed = self.push(&[lease, "--no-verify".to_owned(), format!("{new}:{name}")]);
         if head()? == new {
             let fact = format!(
                 "the drill failed: {} took a push to {} that no human had approved",
@@ -34,11 +37,18 @@ impl Client {
             let next = "the gate is not running: have the server's admin run `countersign doctor` now";
             return Err(Refusal::new(Code::NoReceipt, fact, next).into());
         }
+        let is_on_forge = self.listener()?.is_some_and(|listener| listener.admission.lands);
         match pushed {
             Err(Error::Refused(refusal)) if refusal.code == Code::NoReceipt => Ok((refusal, draft)),
+            Err(failure)
+                if is_on_forge
+                    && FORGE_REFUSALS.iter().any(|words| failure.to_string().to_lowercase().contains(words)) =>
+            {
+                Ok((Refusal { code: Code::Declined, ..failure.into_refusal() }, draft))
+            }
             // Any other failure shows that pushes fail, and not that the gate is what stops them.
             Err(failure) => Err(failure),
-            Ok(()) => Err(Error::Unknown(format!("{} moved during the drill: run it again", name.short()))),
+            Ok(_) => Err(Error::Unknown(format!("{} moved during the drill: run it again", name.short()))),
         }
     }
 }

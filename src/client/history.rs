@@ -11,7 +11,7 @@ use super::workspace::command;
 use super::{Client, Snapshot};
 use crate::audit::{Published, Replica, Source, Trust, broken, unrecorded_moves};
 use crate::error::{Code, Context, Result};
-use crate::gate::{LEDGER_REF, is_reserved};
+use crate::gate::{LEDGER_REF, STATE_REF, is_reserved};
 use crate::ledger::{Book, Chain, Entry, Heads, StreamLine};
 use crate::statement::{Checkpoint, Envelope, KeyId, ObjectId, RefName};
 
@@ -36,7 +36,7 @@ pub struct Scrutiny<'a> {
 impl Client {
     /// Gives `each` every line, with its entry if it is one, then the signed checkpoint. Fails if the chain is broken.
     pub fn read_ledger(&self, mut each: impl FnMut(&str, Option<&Entry<Envelope>>) -> Result<()>) -> Result<()> {
-        let (snapshot, tip) = self.fetch_ledger()?;
+        let (snapshot, tip) = self.fetch_ledger(&mut None)?;
         let (checkpoint, key, _) = self.checkpoint_of(&tip)?;
         if key != snapshot.book.site().gate_key || checkpoint.repository != snapshot.checkpoint.repository {
             return Err(tampered("another gate signed the ledger"));
@@ -121,7 +121,8 @@ impl Client {
     }
 
     fn replicate(&self, scrutiny: &Scrutiny, fresh: bool) -> Result<(Replica, Heads)> {
-        let (snapshot, tip) = self.fetch_ledger()?;
+        let mut listed = None;
+        let (snapshot, tip) = self.fetch_ledger(&mut listed)?;
         let key = &snapshot.book.site().gate_key;
         if let Some(given) = scrutiny.gate_key.filter(|given| *given != key) {
             return Err(broken(Code::BadSignature, format!("entry 1 names the gate key {key}, and not {given}")));
@@ -135,7 +136,8 @@ impl Client {
         let has_all = seen.len() == all;
         seen.extend(scrutiny.seen.iter().chain([now]).cloned());
 
-        let mut heads = self.remote_heads()?;
+        // Refs are read no sooner than the ledger, so that they hold the objects of all its landings.
+        let mut heads = listed.map_or_else(|| self.remote_heads(), Ok)?;
         heads.retain(|name, _| !is_reserved(name.as_str()));
         self.fetch_protected(&snapshot, &heads)?;
         let trust = Trust { gate_key: key.clone(), seen };
@@ -163,9 +165,24 @@ impl Client {
         if names.is_empty() { Ok(()) } else { self.fetch(&Vec::from_iter(names), true) }
     }
 
-    fn fetch_ledger(&self) -> Result<(Snapshot, ObjectId)> {
-        let fetch = || -> Result<_> {
-            let snapshot = self.sync_with(&[LEDGER_REF], false)?;
+    /// If the remote's refs show that the clone has it all, nothing is fetched, and they are left in `listed`.
+    fn fetch_ledger(&self, listed: &mut Option<Heads>) -> Result<(Snapshot, ObjectId)> {
+        let published = [STATE_REF, LEDGER_REF];
+        let mut update = || {
+            *listed = None;
+            let had: Vec<ObjectId> =
+                published.iter().map(|name| self.repo.head(&self.local_ref(name))).collect::<Result<_>>()?;
+            if !had.iter().any(ObjectId::is_zero) && self.listener()?.is_none() {
+                let has = |heads: &Heads, (name, id): (&&str, &ObjectId)| {
+                    name.parse().is_ok_and(|name| heads.get::<RefName>(&name) == Some(id))
+                };
+                *listed =
+                    Some(self.remote_heads()?).filter(|heads| published.iter().zip(&had).all(|each| has(heads, each)));
+            }
+            if listed.is_some() { Ok(()) } else { self.fetch(&published, false) }
+        };
+        let mut fetch = || -> Result<_> {
+            let snapshot = self.snapshot_after(&mut update)?;
             let tip = self.repo.head(&self.local_ref(LEDGER_REF))?;
             let reaches = self.checkpoint_of(tip.present().ok_or_else(|| tampered("it has no ledger"))?)?.0.seq;
             Ok((reaches >= snapshot.checkpoint.seq, (snapshot, tip)))

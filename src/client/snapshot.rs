@@ -34,9 +34,13 @@ impl Client {
     }
 
     pub(super) fn sync_with(&self, also: &[&str], whole_history: bool) -> Result<Snapshot> {
+        self.snapshot_after(|| self.fetch(&[&[STATE_REF], also].concat(), whole_history))
+    }
+
+    pub(super) fn snapshot_after(&self, fetch: impl FnOnce() -> Result<()>) -> Result<Snapshot> {
         // Read first: another command in this clone may move the pin past what this fetch brings.
         let pinned = self.pin()?;
-        self.fetch(&[&[STATE_REF], also].concat(), whole_history)?;
+        fetch()?;
         let state = self.repo.head(&self.local_ref(STATE_REF))?;
         if state.is_zero() {
             return Err(Error::Unknown(format!(

@@ -104,7 +104,7 @@ impl Client {
     }
 
     /// Returns what the gate's hooks printed, each line without its `countersign: `.
-    fn push(&self, args: &[String]) -> Result<Vec<String>> {
+    pub(super) fn push(&self, args: &[String]) -> Result<Vec<String>> {
         let mut push = command(&["-c", "color.remote=never", "push", "--quiet", "--no-follow-tags", "--no-signed"]);
         let (flags, refspecs): (Vec<_>, Vec<_>) = args.iter().partition(|arg| arg.starts_with("--"));
         let output = push

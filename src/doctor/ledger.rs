@@ -1,6 +1,7 @@
 //! Whether the gate's own tables are sound, and agree with the clock and the refs.
 
 use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
 use super::Found;
 use crate::audit::{Checks, Published, Replica, Source, Trust, unrecorded, unrecorded_moves};
@@ -9,6 +10,7 @@ use crate::gate::{Gate, LEDGER_REF};
 use crate::git::Repo;
 use crate::judge::{Lane, check_thawed};
 use crate::ledger::{Book, Entry, Event};
+use crate::policy::Policy;
 use crate::statement::{Checkpoint, Digest, Envelope, Signed, Statement};
 use crate::text::counted;
 
@@ -16,6 +18,7 @@ const SKEW: SignedDuration = SignedDuration::from_mins(5);
 /// How far back to look for statements, whose signers' clocks are the only other clocks at hand.
 const RECENT_ENTRIES: usize = 200;
 const RECENT_STATEMENTS: usize = 5;
+const ASTRAY: &str = "the state that the gate judges by is not what its entries add up to";
 const RESTORE: &str = "restore the gate's folder from a backup, then run `countersign recover`";
 
 pub(super) fn damaged(cause: &Error) -> Found {
@@ -36,6 +39,10 @@ pub(super) fn health(gate: &Gate, repo: &Repo) -> Result<Found> {
         Err(cause) => return Ok(damaged(&cause)),
     };
     let (header, site) = (book.header(), book.site());
+    // First, because the replay would be handed the same parsed policy.
+    if json!(Policy::parse(&book.rows.blob(&header.policy)?)?) != json!(book.court().policy) {
+        return Ok(Found::fault(ASTRAY, RESTORE));
+    }
     let publish = "run `countersign init` on the repository again, which publishes it";
     let Some(tip) = tip.present() else { return Ok(Found::fault("the ledger is not published", publish)) };
     let published = Signed::parse(Published::find(repo.path(), tip, Some(tip))?.checkpoint().as_bytes());
@@ -57,7 +64,7 @@ pub(super) fn health(gate: &Gate, repo: &Repo) -> Result<Found> {
         replica => replica?,
     };
     if state(&replica.audited()?.book)? != state(&book)? {
-        return Ok(Found::fault("the state that the gate judges by is not what its entries add up to", RESTORE));
+        return Ok(Found::fault(ASTRAY, RESTORE));
     }
     Ok(match published.seq < header.seq && Timestamp::now().duration_since(header.at) > SKEW {
         true => Found::fault(
@@ -133,6 +140,5 @@ pub(super) fn clock(gate: &Gate, repo: &Repo, now: Timestamp) -> Result<Found> {
 /// All that a verdict reads, without the wording of messages, which may differ between releases.
 fn state(book: &Book) -> Result<impl PartialEq + use<>> {
     let header = book.header();
-    let policy = serde_json::to_string(book.court().policy).context("cannot compare the policy")?;
-    Ok((header.site.clone(), header.revoked.clone(), header.policy.clone(), policy, book.rows.all::<Lane>("")?))
+    Ok((header.site.clone(), header.revoked.clone(), header.policy.clone(), book.rows.all::<Lane>("")?))
 }

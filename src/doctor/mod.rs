@@ -1,12 +1,12 @@
 //! Tests an installation. Each check ends as ok, failed or could-not-check, and says what it looked at.
 
+mod forge;
 mod hooks;
 mod ledger;
 mod permissions;
 mod rules;
 
 use jiff::Timestamp;
-use serde::Serialize;
 
 use crate::error::{Error, Result, spelled};
 use crate::gate::Gate;
@@ -20,7 +20,7 @@ spelled! {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct Check {
     /// The fault that it looks for.
     pub name: &'static str,
@@ -38,22 +38,26 @@ pub enum Found {
 }
 
 /// `pushed_by_path`: the account that asks reaches the repository as a folder, from a clone.
-pub fn examine(repo: &Repo, pushed_by_path: bool, now: Timestamp) -> Vec<Check> {
+pub fn examine(repo: &Repo, pushed_by_path: bool, admin_token: Option<String>, now: Timestamp) -> Vec<Check> {
     let gate = Gate::of(repo);
     let with_gate = |check: &dyn Fn(&Gate) -> Result<Found>| match &gate {
         Ok(gate) => check(gate),
         Err(cause) => Err(Error::Unknown(cause.to_string())),
     };
     let health = gate.as_ref().map_or_else(|cause| Ok(ledger::damaged(cause)), |gate| ledger::health(gate, repo));
-    vec![
-        Check::of("hook-not-running", hooks::running(repo)),
+    let mut checks = match &gate {
+        Ok(gate) if gate.is_mirror(repo.path()) => forge::examine(gate, repo, admin_token),
+        _ => vec![Check::of("hook-not-running", hooks::running(repo))],
+    };
+    checks.extend([
         Check::of("open-permissions", with_gate(&|gate| permissions::closed(gate, repo, pushed_by_path))),
         Check::of("rule-matches-no-ref", with_gate(&|gate| rules::match_refs(gate, repo))),
         Check::of("rule-cannot-be-met", with_gate(&|gate| rules::can_be_met(gate, repo))),
         Check::of("clock-wrong", with_gate(&|gate| ledger::clock(gate, repo, now))),
         Check::of("ledger-damaged", health),
         Check::of("unapproved-move", with_gate(&|gate| ledger::heads(gate, repo))),
-    ]
+    ]);
+    checks
 }
 
 impl Check {

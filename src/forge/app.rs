@@ -97,7 +97,7 @@ impl App {
     }
 
     /// The key is read each time, so that a new one takes effect without a restart.
-    fn as_app(&self) -> Result<Api> {
+    pub fn as_app(&self) -> Result<Api> {
         let failed = format!("cannot use the App's key {}", self.key_file.display());
         let pem = std::fs::read(&self.key_file).context(&failed)?;
         let key = match PrivateKeyDer::from_pem_slice(&pem) {

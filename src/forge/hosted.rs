@@ -210,6 +210,6 @@ impl Pass<'_> {
 }
 
 /// A forge protects only branches and tags, so only those are fetched and landed.
-pub(super) fn is_mirrored(name: &RefName) -> bool {
+pub fn is_mirrored(name: &RefName) -> bool {
     (name.is_tag() || name.as_str().starts_with("refs/heads/")) && !name.as_str().starts_with(super::QUEUE)
 }

@@ -106,6 +106,25 @@ impl Objects {
         Ok(blobs.map(|entry| (text(entry.name_bytes()), ObjectId::from_git(entry.id()))).collect())
     }
 
+    /// A commit's tree and first parent, from its first two lines. A ledger has a commit for every push, so none is parsed whole.
+    pub fn links(&self, commit: &ObjectId) -> Result<(ObjectId, Option<ObjectId>)> {
+        let odb = self.store.odb()?;
+        let object = odb.read(oid(commit))?;
+        let mut lines = object.data().split(|byte| *byte == b'\n');
+        let mut id = |field: &str| std::str::from_utf8(lines.next()?).ok()?.strip_prefix(field)?.parse().ok();
+        let tree = id("tree ").filter(|_| object.kind() == ObjectType::Commit);
+        Ok((tree.ok_or_else(|| Error::Unknown(format!("{commit} is not a commit")))?, id("parent ")))
+    }
+
+    /// The content of the file `name`, if that is all that `tree` holds.
+    pub fn only_file(&self, tree: &ObjectId, name: &str) -> Result<Option<Vec<u8>>> {
+        let odb = self.store.odb()?;
+        let tree = odb.read(oid(tree))?;
+        let id =
+            tree.data().strip_prefix(format!("100644 {name}\0").as_bytes()).and_then(|id| Oid::from_bytes(id).ok());
+        id.map(|id| Ok(odb.read(id)?.data().to_vec())).transpose()
+    }
+
     pub fn write_blob(&self, bytes: &[u8]) -> Result<ObjectId> {
         self.write(ObjectType::Blob, bytes)
     }

@@ -14,6 +14,10 @@ impl Objects {
     /// The commits that `tip` reaches and none of `known` does, parents first.
     pub fn range(&self, tip: &ObjectId, known: &[&ObjectId]) -> Result<Vec<ObjectId>> {
         let known: Vec<Oid> = known.iter().map(|id| oid(id)).collect();
+        // The usual change is one commit straight on the head, which takes no walk.
+        if !known.is_empty() && self.store.find_commit(oid(tip))?.parent_ids().eq(known.iter().copied()) {
+            return Ok(vec![tip.clone()]);
+        }
         let mut walk = self.store.revwalk()?;
         walk.push(oid(tip))?;
         known.iter().try_for_each(|id| walk.hide(*id))?;

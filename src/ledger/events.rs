@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Book, Entry, Event, FORMAT, Header, Heads, PolicySource, Rows};
 use crate::error::{Context, Error, Result};
@@ -128,6 +128,9 @@ impl<'s> Book<'s> {
                 Ok(())
             })?,
             Event::Expired { name, .. } => self.edit_lane(name, |book, lane| book.review(lane, now).map(drop))?,
+            Event::Stale { request, .. } if self.ticket(request)?.end.is_some() => {
+                return Err(unsound("its request had ended already"));
+            }
             Event::Stale { request, why } => {
                 self.edit_lane(&self.ticket(request)?.request.name, |book, lane| {
                     book.end(lane, request, End::new(State::Stale, why))
@@ -235,7 +238,9 @@ impl<'s> Book<'s> {
     }
 
     fn recover(&mut self, baselines: &Heads, origin: After, now: Timestamp) -> Result<()> {
-        (self.header.origin, self.header.recovered) = (origin, Some(now));
+        // Clients order ledgers by this, so it must grow even when the clock has been set back.
+        let after_last = self.header.recovered.and_then(|last| last.checked_add(SignedDuration::from_millis(1)).ok());
+        (self.header.origin, self.header.recovered) = (origin, Some(now).max(after_last));
         for lane in self.rows.all::<Lane>("")? {
             let mut lane = Rc::unwrap_or_clone(lane);
             self.cut(&mut lane, 0, "`recover` has since voided every approval")?;

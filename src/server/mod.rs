@@ -7,6 +7,7 @@ mod git;
 mod metrics;
 mod reader;
 mod reply;
+mod report;
 mod schedule;
 mod statements;
 mod webhook;
@@ -31,6 +32,8 @@ use crate::error::{Context, Error, Result};
 use crate::forge::Hosted;
 use crate::gate::Gate;
 
+/// In the gate's folder, locked for as long as a listener runs.
+pub const LOCK_FILE: &str = "serve.lock";
 /// How long work in hand gets to finish after SIGTERM. Whatever is cut short is done again at the next start.
 const GRACE: Duration = Duration::from_secs(20);
 
@@ -66,6 +69,7 @@ fn routes() -> Router<Arc<Server>> {
         .route("/metrics", get(metrics::serve))
         .route("/webhook", post(webhook::receive))
         .route("/session", get(reader::session))
+        .route("/report", get(report::page))
         .route("/statements", post(statements::submit))
         .route("/moves", post(statements::promote))
         .route("/git/{remote}/info/refs", get(git::fetch))
@@ -134,7 +138,7 @@ async fn health(State(server): State<Arc<Server>>) -> Result<&'static str> {
 
 /// A second listener would take the first one's deliveries, and land from under it.
 fn only_listener(settings: &Settings) -> Result<std::fs::File> {
-    let path = settings.gate.join("serve.lock");
+    let path = settings.gate.join(LOCK_FILE);
     let lock = std::fs::File::create(&path).context(path.display())?;
     // A child that a killed listener had just forked shares its lock for a moment.
     for _ in 0..40 {

@@ -31,6 +31,7 @@ fn the_gate_and_a_naive_model_agree_on_the_twelve_laws_after_every_step() {
             real.check(&model, &at);
             *seen.entry((what, expected)).or_default() += 1;
         }
+        real.audit(episode);
     }
     println!("{steps} steps; (step, allowed): {seen:?}");
     for what in ["request", "approve", "object", "land"] {

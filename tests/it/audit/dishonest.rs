@@ -1,7 +1,7 @@
 //! A gate that lies to its own judge. Each lie lands a change through the real hook, and `verify` then finds it.
 
 use countersign::judge::{Facts, Listing};
-use countersign::ledger::Book;
+use countersign::ledger::{Book, Event};
 use countersign::statement::{Move, Signed};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -142,4 +142,31 @@ fn time_that_runs_back_past_an_unrecorded_expiry_fails_and_a_clock_that_only_ste
             false => assert!(world.verify(&[]).refused("expired").contains("entry 5 (claim)")),
         }
     }
+}
+
+#[test]
+fn a_new_branch_said_to_start_from_what_was_never_reviewed_is_found() {
+    for exists in [true, false] {
+        let world = World::new();
+        let hidden = world.commit_with("a", "1", BY_BOB);
+        world.commit("b", "2");
+        let id = world.request("helper", &["--to", "release/1"]);
+        admit(&world, &bobs_receipt(&world, &id), &id, |_, facts| {
+            facts.people.retain(|each| each.who != "bob@example.com");
+            facts.base = Some(if exists { hidden } else { "1".repeat(40) }.parse().unwrap());
+        });
+        lands_and_is_caught(&world, &id, "from where it claims");
+    }
+}
+
+#[test]
+fn a_request_that_has_landed_cannot_be_recorded_as_stale() {
+    let world = World::new();
+    let id = world.propose("a", "1");
+    world.land(&id);
+    world.as_gate(0, |session| {
+        let stale = Event::Stale { request: id.parse().unwrap(), why: "it never landed".to_owned() };
+        assert!(session.book.record(stale, session.now).unwrap_err().to_string().contains("had ended already"));
+        Ok(())
+    });
 }

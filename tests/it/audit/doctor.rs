@@ -162,13 +162,22 @@ fn a_clock_behind_the_ledger_or_apart_from_every_signers_is_found() {
 #[test]
 fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
     type Harm = fn(&World);
-    let harms: [(Harm, &str); 5] = [
+    let harms: [(Harm, &str); 6] = [
         (|world| edit_tables(world, "UPDATE entries SET line = replace(line, 'bob', 'eve') WHERE seq = 5"), "entry 5"),
         (
             |world| {
                 edit_tables(
                     world,
                     "UPDATE records SET value = replace(value, '\"agent\"', '\"human\"') WHERE key LIKE 'policy/%'",
+                )
+            },
+            "is not what its entries add up to",
+        ),
+        (
+            |world| {
+                edit_tables(
+                    world,
+                    "UPDATE records SET value = replace(value, 'move:', 'moved:') WHERE key LIKE 'lane/%'",
                 )
             },
             "is not what its entries add up to",

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::{MAIN, World};
 
 /// helper starts a drill, and `human` answers its request.
-fn drill(world: &World, human: impl FnOnce(&str)) -> crate::harness::Run {
+pub fn drill(world: &World, human: impl FnOnce(&str)) -> crate::harness::Run {
     std::thread::scope(|scope| {
         let running = scope.spawn(|| world.cs("helper", &["drill", "--json", "--timeout", "1m"]));
         while !running.is_finished() {

@@ -1,5 +1,9 @@
 //! `verify` in a clone.
 
+use countersign::gate::{Gate, Recovery};
+use countersign::git::Repo;
+use jiff::{SignedDuration, Timestamp};
+
 use crate::harness::{MAIN, World};
 
 const RESTORE: &str = "rm -rf ../shop.git && cp -a ../backup.git ../shop.git";
@@ -140,4 +144,26 @@ fn trust_starts_from_the_key_that_is_given_or_pinned() {
     world.land(&world.propose("a", "1"));
     world.verify(&["--checkpoint", "../old.jsonl"]).ok();
     assert!(world.verify(&["--ledger", "../old.jsonl"]).refused("restored").contains("rolled back to entry 1"));
+}
+
+#[test]
+fn landings_that_a_rewrite_took_away_verify_and_are_counted_as_not_checked() {
+    let world = World::with("allow = ['rewrite']");
+    let start = world.main();
+    world.land(&world.propose("a", "1"));
+    world.land(&world.request("helper", &[&start, "--rewrite"]));
+    world.land(&world.propose("b", "2"));
+    let found = in_new_clone(&world, "", "countersign verify --json").json();
+    assert_eq!([&found["landings"], &found["unexamined"]], [3, 2]);
+}
+
+#[test]
+fn a_recover_after_the_clock_was_set_back_does_not_lock_clients_out() {
+    let world = World::new();
+    let repo = Repo::open(&world.path("shop.git")).unwrap();
+    let recovery = Recovery { account: "root".to_owned(), reason: "By a fast clock".to_owned(), policy: None };
+    Gate::of(&repo).unwrap().recover(&repo, recovery, &|| Timestamp::now() + SignedDuration::from_hours(1)).unwrap();
+    world.verify(&[]).ok();
+    world.cs("", &["recover", "../shop.git", "-m", "The clock is right now"]).ok();
+    world.verify(&[]).ok();
 }

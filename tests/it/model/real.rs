@@ -74,6 +74,12 @@ impl Real {
         }
     }
 
+    /// No honest history, however tangled, may fail verification.
+    pub fn audit(&self, episode: u64) {
+        let report = countersign::audit::report_of(&self.gate, &self.repo, None, self.now);
+        assert_eq!(report.map(|report| report.landed as usize).unwrap(), self.landings.len(), "MODEL_SEED={episode}");
+    }
+
     pub fn new_change(&mut self) -> usize {
         self.counter += 1;
         self.counter
