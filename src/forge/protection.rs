@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::api::{Api, escaped};
 use super::{Credential, DEFAULT_PATIENCE, QUEUE, gitea, github};
 use crate::error::{Error, Result};
-use crate::policy::{Pattern, Policy};
+use crate::policy::{DRILL_REF, Pattern, Policy};
 use crate::statement::Action;
 
 /// One call that an admin of the repository must make.
@@ -79,6 +79,8 @@ fn rulesets(name: &str, app: u64, policy: &Policy, checks: &[String]) -> Result<
         for pattern in patterns(policy, folder)? {
             include.extend(fnmatch(&pattern)?.into_iter().map(|pattern| format!("{folder}{pattern}")));
         }
+        // The drill's branch is locked like the others, and waits for no CI.
+        include.extend((target == "branch" && bypass != json!([])).then(|| DRILL_REF.to_owned()));
         let exclude: Vec<_> = (target == "branch").then(|| format!("{QUEUE}*")).into_iter().collect();
         let body = json!({
             "name": title, "target": target, "enforcement": "active", "bypass_actors": bypass, "rules": rules,
@@ -114,7 +116,8 @@ fn gitea_rules(name: &str, login: &str, policy: &Policy, checks: &[String]) -> R
     // There, `*` stops at a slash and `**` does not.
     let globs =
         |folder| Ok::<_, Error>(patterns(policy, folder)?.into_iter().map(|pattern| pattern.replace('*', "**")));
-    let branches = globs("refs/heads/")?.map(|glob| {
+    let drill = (DRILL_REF.trim_start_matches("refs/heads/").to_owned(), &[][..]);
+    let branches = globs("refs/heads/")?.map(|glob| (glob, checks)).chain([drill]).map(|(glob, checks)| {
         let rule = json!({
             "rule_name": glob, "enable_push": true,
             "enable_push_whitelist": true, "push_whitelist_usernames": [login],

@@ -5,6 +5,7 @@ mod damage;
 mod dishonest;
 mod doctor;
 mod drill;
+mod hosted;
 mod log;
 mod report;
 mod verify;

@@ -16,7 +16,8 @@ fn init_prints_the_rulesets_or_applies_them_and_may_be_repeated() {
     }
     let [gate, ci, tags] = world.github().state().rulesets.clone().try_into().unwrap();
     let branches = json!(["refs/heads/main", "refs/heads/release/*", "refs/heads/release/*/**/*"]);
-    assert_eq!([&gate, &ci].map(|ruleset| &ruleset["conditions"]["ref_name"]["include"]), [&branches; 2]);
+    let with_drill = json!([branches[0], branches[1], branches[2], "refs/heads/countersign-drill"]);
+    assert_eq!([&gate, &ci].map(|ruleset| &ruleset["conditions"]["ref_name"]["include"]), [&with_drill, &branches]);
     assert_eq!(gate["bypass_actors"], json!([{"actor_type": "Integration", "actor_id": APP, "bypass_mode": "always"}]));
     assert_eq!((&gate["rules"][0]["type"], &tags["target"]), (&json!("update"), &json!("tag")));
     assert_eq!(ci["bypass_actors"], json!([]), "the App is bound by CI");

@@ -29,7 +29,12 @@ impl Call<'_> {
     pub fn answer(&self, state: &mut State) -> Answer {
         let is_installed = state.tokens.contains(&(self.token.to_owned(), state.installation));
         let own = format!("/repos/{}/", state.name);
-        let installation = |id: u64| shaped("installation", json!({"id": id, "app_id": APP}));
+        let manifest = countersign::forge::protection::manifest("", "");
+        let (mut permissions, events) = (manifest["default_permissions"].clone(), &manifest["default_events"]);
+        state.permissions.iter().for_each(|(name, level)| permissions[name] = json!(level));
+        let installation = |id: u64| {
+            shaped("installation", json!({"id": id, "app_id": APP, "permissions": permissions, "events": events}))
+        };
         match (self.method, &self.path.split('/').skip(1).collect::<Vec<_>>()[..]) {
             ("GET", ["users", login, rest @ ..]) => self.profile(state, &login.replace("%5Bbot%5D", "[bot]"), rest),
             (_, ["app", ..] | ["repos", _, _, "installation"]) if !self.is_the_app() => failure(401, "Bad JWT"),
@@ -76,6 +81,12 @@ impl Call<'_> {
                 state.comments.push((number, text.to_owned()));
                 (201, comment(text), None)
             }
+            ("GET", ["rulesets", rest @ ..]) => {
+                // Who can bypass a ruleset is shown only to those who may write it.
+                let (status, mut reply, next) = self.rulesets(state, rest);
+                reply.as_object_mut().map(|ruleset| ruleset.remove("bypass_actors"));
+                (status, reply, next)
+            }
             ("GET", ["activity"]) => self.activity(state, "refs/heads/"),
             ("GET", ["rules", "branches", _]) => self.page(state.required()),
             ("POST", ["check-runs"]) => {
@@ -113,8 +124,11 @@ impl Call<'_> {
     }
 
     fn rulesets(&self, state: &mut State, path: &[&str]) -> Answer {
-        let mut ruleset =
-            if self.method == "GET" { return self.page(state.rulesets.clone()) } else { self.body.clone() };
+        let mut ruleset = match (self.method, path) {
+            ("GET", [id]) => return ok(state.rulesets[id.parse::<usize>().unwrap() - 1].clone()),
+            ("GET", _) => return self.page(state.rulesets.clone()),
+            _ => self.body.clone(),
+        };
         let index = path.first().map_or(state.rulesets.len(), |id| id.parse::<usize>().unwrap() - 1);
         (ruleset["id"], ruleset["source"]) = (json!(index + 1), json!(state.name));
         state.rulesets.splice(index..state.rulesets.len().min(index + 1), [ruleset.clone()]);

@@ -29,6 +29,8 @@ pub struct State {
     pub check_runs: Vec<Value>,
     pub comments: Vec<(u64, String)>,
     pub rulesets: Vec<Value>,
+    /// Where the App's permissions differ from its manifest.
+    pub permissions: Vec<(&'static str, &'static str)>,
     /// The public keys of each account.
     pub keys: BTreeMap<String, Vec<String>>,
     /// How the check `ci` has ended on each commit, and on all the others.
