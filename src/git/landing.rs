@@ -37,7 +37,11 @@ impl Objects {
             base,
         };
         let refuse = |code, fact: String, next: &str| Err(Error::from(Refusal::new(code, fact, next)));
-        let rewrite = format!("to replace what is there, run `countersign request --rewrite --to {}`", name.arg());
+        let rewrite = format!(
+            "to replace what is there, run `countersign request {} --rewrite --to {}`",
+            candidate.short(),
+            name.arg()
+        );
         if candidate == old {
             let fact = if old.is_zero() {
                 format!("{short} does not exist")
@@ -77,7 +81,7 @@ impl Objects {
             }
             None => refuse(Code::WrongMove, format!("{} shares no history with {short}", candidate.short()), &rewrite),
             Some(base) if base == tip => {
-                refuse(Code::WrongMove, format!("{short} already holds {}", candidate.short()), &rewrite)
+                refuse(Code::WrongMove, format!("{short} is already past {}", candidate.short()), &rewrite)
             }
             base => Ok(landing(Action::Promote, base)),
         }

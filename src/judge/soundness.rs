@@ -51,7 +51,8 @@ impl<'a> Court<'a> {
     /// Refuses a policy with a rule that can never be met, or that leaves its own ref open.
     pub fn check_rules(self) -> Result<(), Refusal> {
         if let Some(name) = self.site.policy_ref.as_ref().filter(|name| !self.policy.protects(name.as_str())) {
-            return Err(invalid(format!("no rule protects {name}, which carries the policy")));
+            let next = format!("add \"{name}\" to a rule's `refs`, then run `countersign policy check FILE`");
+            return Err(Refusal { next, ..invalid(format!("no rule protects {name}, which carries the policy")) });
         }
         for (rule, number) in self.policy.rules.iter().zip(1..) {
             let mut attempts = self

@@ -45,6 +45,16 @@ impl Progress {
 }
 
 impl Standing {
+    /// Those who would help with the need that the fewest can meet, and with the most others besides.
+    fn best_to_ask(&self) -> BTreeSet<&str> {
+        let unmet: Vec<&Progress> = self.needs.iter().filter(|each| !each.is_met()).collect();
+        let helps = |name: &str| unmet.iter().filter(|each| each.can_approve.iter().any(|who| who == name)).count();
+        let scarcest = unmet.iter().min_by_key(|each| each.can_approve.len());
+        let names = || scarcest.into_iter().flat_map(|each| &each.can_approve).map(String::as_str);
+        let most = (unmet.len() > 1).then(|| names().map(helps).max()).flatten();
+        names().filter(|name| most.is_none_or(|most| helps(name) == most)).collect()
+    }
+
     /// Those whose approval would bring it nearer to its quorum.
     pub fn waiting_for(&self) -> BTreeSet<&str> {
         self.needs.iter().filter(|each| !each.is_met()).flat_map(|each| &each.can_approve).map(String::as_str).collect()
@@ -89,7 +99,7 @@ impl Court<'_> {
         standing.next = match (state, super::verdict::check_thawed(lane)) {
             (State::Landed, _) => None,
             (State::Pending, Err(frozen)) => Some(frozen.next),
-            (State::Pending, _) => Some(ask(&standing.waiting_for(), ticket)),
+            (State::Pending, _) => Some(ask(&standing.best_to_ask(), ticket)),
             (State::Approved | State::Promoting, _) => Some(format!("run `countersign promote {}`", ticket.id.short())),
             _ => super::check_open(ticket, now).err().map(|refusal| refusal.next),
         };
