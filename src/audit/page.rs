@@ -70,7 +70,7 @@ fn bars(heads: &[&str], rows: Vec<(Vec<String>, u64)>) -> String {
     let most = rows.iter().map(|(_, count)| *count).max().unwrap_or(0);
     let row = |(cells, count): (Vec<String>, u64)| {
         let bar = format!(
-            "<svg width=\"{BAR_WIDTH}\" height=\"12\" aria-hidden=\"true\"><rect width=\"{}\" height=\"12\" fill=\"#3b78c4\"/></svg>",
+            "<svg width=\"{BAR_WIDTH}\" height=\"12\" viewBox=\"0 0 {BAR_WIDTH} 12\" preserveAspectRatio=\"none\" aria-hidden=\"true\"><rect width=\"{}\" height=\"12\" fill=\"#3b78c4\"/></svg>",
             scaled(count, most, BAR_WIDTH)
         );
         [cells, vec![count.to_string(), bar]].concat()
@@ -99,7 +99,7 @@ fn days(report: &Report) -> String {
     }
     let caption = format!("{first} to {}; the busiest day had {most}", report.until);
     format!(
-        "<figure><svg width=\"{}\" height=\"{HEIGHT}\" role=\"img\" aria-label=\"Landings by day\">{columns}</svg>\n<figcaption>{caption}</figcaption></figure>\n",
+        "<figure><svg width=\"{0}\" height=\"{HEIGHT}\" viewBox=\"0 0 {0} {HEIGHT}\" preserveAspectRatio=\"none\" role=\"img\" aria-label=\"Landings by day\">{columns}</svg>\n<figcaption>{caption}</figcaption></figure>\n",
         days.len() * STEP
     )
 }

@@ -7,16 +7,18 @@ use super::diff::{self, BOLD, WARNING};
 use super::output::Output;
 use super::render;
 use super::requester::landed_line;
-use super::send::sign_and_send;
+use super::send::{Sent, sign_and_send};
 use crate::client::{Client, SigningKey};
 use crate::error::Result;
 use crate::judge::{State, Ticket};
+use crate::server::decide_in_browser;
 use crate::statement::{Decision, Statement};
 use crate::text::listed;
 
 pub fn list(at: &At, output: &Output) -> Result<()> {
-    let snapshot = Client::open(&at.remote)?.sync()?;
-    let requests = snapshot.open_requests()?;
+    let client = Client::open(&at.remote)?;
+    let snapshot = client.sync()?;
+    let requests = client.reading(&snapshot).open_requests()?;
     if output.json {
         return output.result(&requests, String::new);
     }
@@ -30,7 +32,7 @@ pub fn list(at: &At, output: &Output) -> Result<()> {
 pub fn show(args: &ShowArgs, output: &Output) -> Result<()> {
     let client = Client::open(&args.named.at.remote)?;
     let snapshot = client.sync_changes(true)?;
-    let review = client.review(&snapshot, &[client.find(&snapshot, &args.named.id)?], false)?.remove(0);
+    let review = client.reading(&snapshot).review(&[client.find(&snapshot, &args.named.id)?], false)?.remove(0);
     if output.json {
         return output.result(&review, String::new);
     }
@@ -43,6 +45,9 @@ pub fn show(args: &ShowArgs, output: &Output) -> Result<()> {
 }
 
 pub fn approve(args: &ApproveArgs, output: &Output) -> Result<()> {
+    if args.browser {
+        return in_browser(args, output);
+    }
     output.check_can_ask(args.yes)?;
     let signing = &args.signing;
     let (client, key) = (Client::open(&signing.at.remote)?, SigningKey::find(signing.key.as_deref())?);
@@ -54,10 +59,10 @@ pub fn approve(args: &ApproveArgs, output: &Output) -> Result<()> {
             tickets.push(ticket);
         }
     }
-    let reviews = client.review(&snapshot, &tickets, args.next)?;
+    let reviews = client.reading(&snapshot).review(&tickets, args.next)?;
     // Drafted once to stop on what cannot be approved, and again after the reading, so that its time runs from then.
     let draft = || {
-        snapshot.draft_approval(
+        client.reading(&snapshot).draft_approval(
             &reviews,
             &key.id(),
             args.expires,
@@ -89,11 +94,14 @@ pub fn approve(args: &ApproveArgs, output: &Output) -> Result<()> {
         }
     }
     let ids = listed(tickets.iter().map(|ticket| ticket.id.short()), "and");
-    output.confirm(
-        &page,
-        &format!("Approve {ids} as {}?", reader.unwrap_or("a key that the policy does not list")),
-        args.yes,
-    )?;
+    // With --yes it goes to the gate, which records the attempt. A person is spared the reading and the touch.
+    if !args.yes {
+        snapshot.book.court().check_decides(&key.id())?;
+    }
+    let refused =
+        reader.is_some_and(|name| reviews.iter().any(|review| review.summary.standing.excluded.contains_key(name)));
+    let warning = if refused { "You are excluded, so the gate will refuse. " } else { "" };
+    output.confirm(&page, &format!("{warning}Approve {ids} as {}?", reader.unwrap_or_default()), args.yes)?;
 
     let mut sent = sign_and_send(&client, &key, &draft()?, signing)?;
     if let Some(outcome) = sent
@@ -117,11 +125,27 @@ pub fn approve(args: &ApproveArgs, output: &Output) -> Result<()> {
     sent.print(output)
 }
 
+/// The page has every answer, so this reports whichever was given.
+fn in_browser(args: &ApproveArgs, output: &Output) -> Result<()> {
+    let open = || Client::open(&args.signing.at.remote);
+    let (client, snapshot) = open().and_then(|client| client.sync().map(|snapshot| (client, snapshot)))?;
+    let ids: Vec<_> = args.ids.iter().map(|id| Ok(client.find(&snapshot, id)?.id)).collect::<Result<_>>()?;
+    let mut outcome = decide_in_browser(open()?, &ids)?;
+    let snapshot = client.sync()?;
+    for (id, state) in &mut outcome.requests {
+        *state = snapshot.book.standing(&client.find(&snapshot, id.as_str())?, snapshot.now)?.state;
+    }
+    if outcome.requests.iter().all(|(_, state)| *state == State::Landed) {
+        outcome.notes.clear();
+    }
+    Sent::of(outcome).print(output)
+}
+
 pub fn rule(decision: Decision, args: &RulingArgs, lasts: Option<SignedDuration>, output: &Output) -> Result<()> {
     let signing = &args.signing;
     let (client, key) = (Client::open(&signing.at.remote)?, SigningKey::find(signing.key.as_deref())?);
     let snapshot = client.sync()?;
-    let draft = snapshot.draft_ruling(
+    let draft = client.reading(&snapshot).draft_ruling(
         decision,
         &client.find(&snapshot, &args.id)?,
         &key.id(),
@@ -142,8 +166,8 @@ pub fn revoke_key(revoked: &str, signing: &Signing, output: &Output) -> Result<(
         .policy
         .owner(&revoked)
         .map_or("NOBODY's in the policy in force: check it".to_owned(), |(owner, _)| format!("{}'s", owner.name));
-    output.progress(&format!("the key {revoked} is {whose}"));
-    let draft = snapshot.draft_key_revocation(revoked, signing.message.clone().unwrap_or_default())?;
+    output.progress(&format!("revoking the key {revoked}, which is {whose}"));
+    let draft = client.reading(&snapshot).draft_key_revocation(revoked, signing.message.clone().unwrap_or_default())?;
     sign_and_send(&client, &key, &draft, signing)?.print(output)
 }
 

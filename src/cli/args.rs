@@ -243,6 +243,9 @@ pub struct ApproveArgs {
     /// Go to the front of the queue; the moves that were there need approving again
     #[arg(long)]
     pub next: bool,
+    /// Read and decide in a browser, and sign with a passkey
+    #[arg(long, conflicts_with_all = ["expires", "yes", "next", "promote", "out", "message"])]
+    pub browser: bool,
     /// Land them at once if the quorum is met
     #[arg(long, conflicts_with = "out")]
     pub promote: bool,
@@ -296,7 +299,7 @@ pub enum PolicyCommand {
     /// Add a person, an agent or a key to a policy file
     #[command(after_help = "Example: countersign policy add alice alice.pub --email alice@example.com --role admin")]
     #[command(mut_arg("name", |arg| arg.required(false).required_unless_present("github")))]
-    #[command(mut_arg("public_key", |arg| arg.required(false).required_unless_present("github")))]
+    #[command(mut_arg("public_key", |arg| arg.required_unless_present("github")))]
     Add {
         #[command(flatten)]
         person: Person,
@@ -312,6 +315,9 @@ pub enum PolicyCommand {
         /// The policy file
         #[arg(default_value = POLICY_PATH)]
         file: PathBuf,
+        /// The same, as `policy add` spells it
+        #[arg(long = "file", value_name = "FILE", conflicts_with = "file", hide = true)]
+        named: Option<PathBuf>,
     },
     /// Print the policy in force
     #[command(after_help = "Example: countersign policy show > .countersign/policy.toml")]
@@ -323,15 +329,18 @@ pub struct NewPolicyArgs {
     /// The policy file
     #[arg(default_value = POLICY_PATH)]
     pub file: PathBuf,
-    /// A branch or a full ref pattern to protect
-    #[arg(long, value_name = "REF", default_value = "main")]
+    /// A branch or a full ref pattern to protect [default: in a clone, origin's default branch; else main]
+    #[arg(long, value_name = "REF")]
     pub protect: Vec<String>,
     /// For one developer and her agent: makes the agent's key, and lets her approve what it requests
-    #[arg(long, requires = "key")]
+    #[arg(long, requires = "own_key")]
     pub solo: bool,
     /// With --solo: your security key's .pub file
-    #[arg(long, value_name = "FILE", requires = "solo")]
+    #[arg(long, value_name = "FILE", requires = "solo", group = "own_key")]
     pub key: Option<PathBuf>,
+    /// With --solo: make a passkey in a browser, in place of a security key
+    #[arg(long, requires = "solo", group = "own_key")]
+    pub browser: bool,
     /// With --solo: your email [default: git's user.email]
     #[arg(long, requires = "solo")]
     pub email: Option<String>,
@@ -345,9 +354,18 @@ pub struct Person {
     /// The principal's name
     #[arg(required = true, index = 1)]
     pub name: Option<String>,
-    /// The .pub file of the key
-    #[arg(required = true, index = 2, value_name = "KEY.pub")]
+    /// The .pub file of the key, or a file with a passkey's line
+    #[arg(required_unless_present = "browser", index = 2, value_name = "KEY.pub")]
     pub public_key: Option<PathBuf>,
+    /// Make a passkey in a browser, and take that
+    #[arg(long, conflicts_with_all = ["public_key", "software"])]
+    pub browser: bool,
+    /// With --browser: the URL at which the passkey is to work, and which leads to --listen [default: localhost]
+    #[arg(long, requires_all = ["browser", "listen"])]
+    pub url: Option<String>,
+    /// With --browser: where to serve its page [default: any port of 127.0.0.1]
+    #[arg(long, value_name = "ADDR", requires = "browser")]
+    pub listen: Option<std::net::SocketAddr>,
     /// human, agent or service [default: human; agent with --supervisor]
     #[arg(long)]
     pub kind: Option<Kind>,

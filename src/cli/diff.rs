@@ -1,14 +1,12 @@
 //! Prints a change so that nothing in it can hide, or pass for something that the program said.
 
-use std::collections::HashSet;
-
 use anstyle::{AnsiColor, Style};
 
 use super::output::Page;
 use crate::client::Shown;
 use crate::git::{CommitInfo, Content, FileDiff, Line};
 use crate::judge::Version;
-use crate::text::{counted, hides};
+use crate::text::counted;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -23,33 +21,35 @@ pub fn change(page: &mut Page, shown: &Shown) {
     commits(page, "", &shown.commits);
     commits(page, " that would be DROPPED", &shown.dropped);
 
-    let net: HashSet<&str> = shown.files.iter().map(|file| file.change.path.as_str()).collect();
-    let (earlier, passing): (Vec<&FileDiff>, Vec<&FileDiff>) =
-        shown.between.iter().partition(|file| net.contains(file.change.path.as_str()));
+    if shown.commits.is_empty() && shown.files.is_empty() && shown.dropped.is_empty() {
+        page.line(PLAIN, "");
+        return page.line(PLAIN, "It brings no commit that is not on a reviewed ref already.");
+    }
+    let files = shown.files_with_notes();
     page.line(PLAIN, "");
     page.line(BOLD, format!("{} changed", counted(shown.files.len(), "file")));
-    for file in &shown.files {
-        page.part(PLAIN, format!("  {}  {}", file.change.path, size(file)));
-        let mut notes = call_outs(file);
-        notes.extend(
-            earlier
+    for (file, more) in &files {
+        let edits = file.edits().map(|(added, removed)| format!(" +{added} -{removed}")).unwrap_or_default();
+        let fate = file.fate().map(|fate| format!(" ({fate})")).unwrap_or_default();
+        page.part(PLAIN, format!("  {} {edits}{fate}", file.change.path));
+        page.line(
+            WARNING,
+            file.call_outs()
                 .iter()
-                .any(|other| other.change.path == file.change.path)
-                .then(|| "other versions in between".to_owned()),
+                .map(String::as_str)
+                .chain(*more)
+                .map(|note| format!("  ! {note}"))
+                .collect::<String>(),
         );
-        page.line(WARNING, notes.iter().map(|note| format!("  ! {note}")).collect::<String>());
-    }
-    for path in passing.iter().map(|file| &file.change.path).collect::<std::collections::BTreeSet<_>>() {
-        page.part(PLAIN, format!("  {path}"));
-        page.line(WARNING, "  ! touched only in between: not in the result, but in the commits");
     }
     if let Some(policy) = &shown.policy {
         page.line(PLAIN, "");
         page.line(WARNING, "! This changes the POLICY. From the policy in force:");
         lines(page, policy);
     }
-    shown.files.iter().for_each(|each| file(page, "diff", each));
-    passing.iter().for_each(|each| file(page, "in between", each));
+    for (number, (each, _)) in files.iter().enumerate() {
+        file(page, if number < shown.files.len() { "diff" } else { "in between" }, each);
+    }
 }
 
 pub fn lines(page: &mut Page, lines: &[Line]) {
@@ -92,57 +92,8 @@ fn file(page: &mut Page, heading: &str, file: &FileDiff) {
     let id = |version: &Option<Version>| version.as_ref().map_or("(none)", |version| version.id.short()).to_owned();
     page.line(PLAIN, "");
     page.line(BOLD, format!("{heading} {}  {}..{}", file.change.path, id(&file.change.old), id(&file.change.new)));
-    call_outs(file).iter().for_each(|note| page.line(WARNING, format!("! {note}")));
+    file.call_outs().iter().for_each(|note| page.line(WARNING, format!("! {note}")));
     if let Content::Lines(content) = &file.content {
         lines(page, content);
     }
-}
-
-fn size(file: &FileDiff) -> String {
-    let state = match (&file.change.old, &file.change.new) {
-        (None, _) => " (new)",
-        (_, None) => " (deleted)",
-        _ => "",
-    };
-    match &file.content {
-        Content::Lines(lines) => {
-            let count = |sign| lines.iter().filter(|line| line.sign == sign).count();
-            format!("+{} -{}{state}", count('+'), count('-'))
-        }
-        Content::Opaque { .. } => state.trim_start().to_owned(),
-    }
-}
-
-/// What the lines alone would not tell.
-fn call_outs(file: &FileDiff) -> Vec<String> {
-    let kind = |version: &Version| match version.mode.as_str() {
-        "100755" => "executable",
-        "120000" => "symlink",
-        "160000" => "submodule",
-        _ => "plain file",
-    };
-    let mut notes = Vec::new();
-    match (&file.change.old, &file.change.new) {
-        (Some(old), Some(new)) if old.mode != new.mode => {
-            notes.push(format!("mode {} to {}: {} becomes {}", old.mode, new.mode, kind(old), kind(new)))
-        }
-        (_, Some(version)) | (Some(version), None) if kind(version) != "plain file" => {
-            notes.push(format!("{} (mode {})", kind(version), version.mode))
-        }
-        _ => {}
-    }
-    match &file.content {
-        Content::Opaque { old, new } => {
-            notes.push(format!("binary or too large, NOT SHOWN: {old} bytes to {new} bytes"))
-        }
-        Content::Lines(lines) => {
-            let hidden = |line: &Line| {
-                String::from_utf8_lossy(line.text.strip_suffix(b"\r").unwrap_or(&line.text)).contains(hides)
-            };
-            if lines.iter().any(|line| line.sign == '+' && hidden(line)) || file.change.path.contains(hides) {
-                notes.push("invisible or control characters, shown as <U+…>".to_owned());
-            }
-        }
-    }
-    notes
 }

@@ -10,7 +10,6 @@ use crate::error::{Context, Error, Result};
 use crate::forge::{self, Credential, GITHUB_API, check_url, protection};
 use crate::gate::Setup;
 use crate::policy::{Enrolment, Kind};
-use crate::statement::{is_security_key, parse_public_key};
 
 const ADMIN_TOKEN: &str = "COUNTERSIGN_ADMIN_TOKEN";
 
@@ -101,8 +100,8 @@ pub fn enrolments(
     let token = std::env::var("GH_ENTERPRISE_TOKEN").ok().filter(|_| args.api_url.is_some());
     let profile = forge::profile(args.api_url.as_deref().unwrap_or(GITHUB_API), token, login)?;
     let keys = match &person.public_key {
-        Some(file) => vec![crate::client::read_public_key(file)?],
-        None => profile.keys.iter().filter_map(|key| parse_public_key(key).ok()).collect(),
+        Some(file) => vec![crate::client::read_any_key(file)?],
+        None => profile.keys.iter().filter_map(|key| key.parse().ok()).collect(),
     };
     if keys.is_empty() {
         let login = &profile.login;
@@ -111,7 +110,7 @@ pub fn enrolments(
     let name = person.name.clone().unwrap_or_else(|| profile.login.replace("[bot]", ""));
     let mut all = Vec::new();
     for key in keys {
-        let software = person.software && (person.public_key.is_some() || !is_security_key(key.key_data()));
+        let software = person.software && (person.public_key.is_some() || !key.can_prove_presence());
         let mut each = Enrolment { software, ..super::policy::enrolment_of(person, &name, key, output) };
         if profile.is_bot && each.kind.is_none_or(|kind| kind == Kind::Human) {
             return Err(Error::Usage(format!(

@@ -8,11 +8,12 @@ use serde_json::json;
 
 use super::args::{NewPolicyArgs, Person, PolicyCommand};
 use super::output::{Output, print};
-use crate::client::{Client, Draft, git, read_public_key};
+use crate::client::{Client, Draft, git, read_any_key};
 use crate::error::{Context, Error, Result};
 use crate::judge::{Explanation, explain};
-use crate::policy::{Enrolment, Kind, MAX_POLICY_BYTES, Policy, enrol, template};
-use crate::statement::is_security_key;
+use crate::policy::{Enrolment, Kind, MAX_POLICY_BYTES, POLICY_PATH, Policy, enrol, template};
+use crate::server::{Venue, make_passkey};
+use crate::statement::AnyKey;
 use crate::text::{listed, quoted};
 
 pub fn run(command: &PolicyCommand, output: &Output) -> Result<()> {
@@ -28,10 +29,15 @@ pub fn run(command: &PolicyCommand, output: &Output) -> Result<()> {
                 (text, name) = (enrol(&text, &each)?.into_bytes(), each.name);
             }
             write(file, &String::from_utf8_lossy(&text), true)?;
-            output.result(&json!({"file": file, "name": name}), || format!("added {name} to {}\n", file.display()))
+            output.result(&json!({"file": file, "name": name}), || {
+                format!(
+                    "added {name} to {}\n  it takes effect by `init`, or once a change to {POLICY_PATH} lands\n",
+                    file.display()
+                )
+            })
         }
-        PolicyCommand::Check { file } => {
-            let explanation = explain(&Policy::parse(&read(file)?)?)?;
+        PolicyCommand::Check { file, named } => {
+            let explanation = explain(&Policy::parse(&read(named.as_ref().unwrap_or(file))?)?)?;
             output.result(&explanation, || in_words(&explanation))
         }
         PolicyCommand::Show(at) => {
@@ -56,17 +62,21 @@ pub fn read(file: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn enrolment(person: &Person, output: &Output) -> Result<Enrolment> {
-    let (Some(name), Some(key)) = (&person.name, &person.public_key) else {
-        return Err(Error::Usage("give NAME and KEY.pub".to_owned()));
-    };
-    Ok(enrolment_of(person, name, read_public_key(key)?, output))
+    let name = person.name.as_ref().ok_or_else(|| Error::Usage("give NAME and KEY.pub".to_owned()))?;
+    let key = key_for(name, person.public_key.as_deref(), &Venue { listen: person.listen, url: person.url.clone() })?;
+    Ok(enrolment_of(person, name, key, output))
+}
+
+/// The key in `file`, or else a passkey that a browser makes now.
+fn key_for(name: &str, file: Option<&Path>, venue: &Venue) -> Result<AnyKey> {
+    file.map_or_else(|| make_passkey(name, venue).map(AnyKey::Passkey), read_any_key)
 }
 
 /// With a name and a key from elsewhere.
-pub fn enrolment_of(person: &Person, name: &str, key: ssh_key::PublicKey, output: &Output) -> Enrolment {
+pub fn enrolment_of(person: &Person, name: &str, key: AnyKey, output: &Output) -> Enrolment {
     let kind = person.kind.or(person.supervisor.as_ref().map(|_| Kind::Agent));
-    if kind.is_none_or(|kind| kind == Kind::Human) && !person.software && !is_security_key(key.key_data()) {
-        output.progress("note: this is no security key, so it can request but not approve; --software would let it approve without proof of presence");
+    if kind.is_none_or(|kind| kind == Kind::Human) && !person.software && !key.can_prove_presence() {
+        output.progress("note: this is no security key, so it can request but not approve. An agent needs --supervisor NAME; a human may approve without proof of presence under --software");
     }
     Enrolment {
         name: name.to_owned(),
@@ -83,18 +93,19 @@ pub fn enrolment_of(person: &Person, name: &str, key: ssh_key::PublicKey, output
 fn new(args: &NewPolicyArgs, output: &Output) -> Result<()> {
     if args.file.exists() {
         return Err(Error::Usage(format!(
-            "{} is there already: `countersign policy add` extends it",
+            "{} is there already: edit it, extend it with `countersign policy add`, or delete it to start again",
             args.file.display()
         )));
     }
     let full = |name: &String| if name.starts_with("refs/") { name.clone() } else { format!("refs/heads/{name}") };
-    let mut text = template(&args.protect.iter().map(full).collect::<Vec<_>>(), args.solo);
+    let protect = if args.protect.is_empty() { vec![default_branch()] } else { args.protect.clone() };
+    let mut text = template(&protect.iter().map(full).collect::<Vec<_>>(), args.solo);
     Policy::parse(text.as_bytes())?;
     let file = quoted(&args.file.to_string_lossy());
-    let mut said = format!("wrote {file}\n");
+    let mut said = format!("wrote {file}, which protects {}\n", listed(&protect, "and"));
     let mut agent_key = None;
-    if let Some(key) = &args.key {
-        let (policy, path) = solo(&text, key, args)?;
+    if args.solo {
+        let (policy, path) = solo(&text, args)?;
         said += &format!("the agent signs with {}\n", path.display());
         // Requests in this clone are then the agent's by default; the human passes --key to approve.
         if git(&["config", "--local", "countersign.key", &path.to_string_lossy()]).is_ok() {
@@ -109,17 +120,25 @@ fn new(args: &NewPolicyArgs, output: &Output) -> Result<()> {
     output.result(&json!({"file": args.file, "agent_key": agent_key}), || said)
 }
 
+fn default_branch() -> String {
+    let ask = |args: &[&str]| git(args).ok().flatten();
+    let has = |name: &str| ask(&["rev-parse", "--verify", "--quiet", &format!("refs/heads/{name}")]).is_some();
+    let origins = ask(&["symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"]);
+    let origins = origins.and_then(|name| Some(name.strip_prefix("refs/remotes/origin/")?.to_owned()));
+    origins.unwrap_or_else(|| if has("master") && !has("main") { "master" } else { "main" }.to_owned())
+}
+
 /// Adds the developer and her agent. Returns the policy, and where the agent's key is.
-fn solo(template: &str, key: &Path, args: &NewPolicyArgs) -> Result<(String, PathBuf)> {
-    let key = read_public_key(key)?;
-    if !is_security_key(key.key_data()) {
-        let why = "--solo needs a security key: your agent could use any other kind as you. Make one with `ssh-keygen -t ed25519-sk`";
-        return Err(Error::Usage(why.to_owned()));
-    }
+fn solo(template: &str, args: &NewPolicyArgs) -> Result<(String, PathBuf)> {
     let email = args.email.clone().map_or_else(|| git(&["config", "user.email"]), |email| Ok(Some(email)))?;
     let email = email.ok_or_else(|| Error::Usage("git has no user.email: pass --email".to_owned()))?;
     let name: String =
         email.chars().take_while(|c| *c != '@').filter(|c| c.is_alphanumeric() || "._-".contains(*c)).collect();
+    let key = key_for(&name, args.key.as_deref(), &Venue::default())?;
+    if !key.can_prove_presence() {
+        let why = "--solo needs a security key: your agent could use any other kind as you. Make one with `ssh-keygen -t ed25519-sk`, or pass --browser";
+        return Err(Error::Usage(why.to_owned()));
+    }
     let agent = if name.eq_ignore_ascii_case("agent") { "helper" } else { "agent" };
     let default = || std::env::home_dir().map(|home| home.join(".ssh/countersign_agent"));
     let path = args
@@ -155,7 +174,7 @@ fn solo(template: &str, key: &Path, args: &NewPolicyArgs) -> Result<(String, Pat
     let agent = Enrolment {
         name: agent.to_owned(),
         kind: Some(Kind::Agent),
-        key: read_public_key(&path)?,
+        key: read_any_key(&path)?,
         roles: Vec::new(),
         emails: Vec::new(),
         supervisor: Some(name),

@@ -151,12 +151,7 @@ pub fn evidence(page: &mut Page, review: &Review, each_end: usize) {
 }
 
 fn step(of: &Move, summary: &Summary) -> String {
-    let how = match of.action {
-        Action::Promote if of.new == summary.candidate => "fast-forward".to_owned(),
-        Action::Promote => format!("merge or squash of {}", summary.candidate.short()),
-        Action::Create => "create".to_owned(),
-        destructive => destructive.as_str().to_uppercase(),
-    };
+    let how = summary.manner(of);
     let id = |id: &crate::statement::ObjectId| id.present().map_or("(none)", |id| id.as_str()).to_owned();
     format!("{} to {} ({how})", id(&of.old), id(&of.new))
 }
@@ -165,24 +160,6 @@ fn since(page: &mut Page, since: &Since, reader: Option<&str>) {
     let who = if reader == Some(&since.approver) { "you" } else { &since.approver };
     page.line(PLAIN, "");
     page.line(PLAIN, &since.why);
-    match (since.same_change, &since.differences) {
-        (true, _) => page.line(
-            BOLD,
-            format!(
-                "This is the same change as {who} approved, on {} base.",
-                if since.same_base { "the same" } else { "a new" }
-            ),
-        ),
-        (false, None) => page.line(
-            WARNING,
-            format!("! This differs from the change that {who} approved, which is no longer in this clone."),
-        ),
-        (false, Some(lines)) => {
-            page.line(
-                WARNING,
-                format!("! This differs from the change that {who} approved. The diff of the two diffs:"),
-            );
-            diff::lines(page, lines);
-        }
-    }
+    page.line(if since.same_change { BOLD } else { WARNING }, since.verdict(who));
+    since.differences.iter().for_each(|lines| diff::lines(page, lines));
 }

@@ -33,7 +33,7 @@ pub fn request(args: &RequestArgs, output: &Output) -> Result<()> {
 pub fn enrol(person: &Person, signing: &Signing, output: &Output) -> Result<()> {
     let (client, key) = (Client::open(&signing.at.remote)?, SigningKey::find(signing.key.as_deref())?);
     let snapshot = client.sync_changes(false)?;
-    let mut draft = client.draft_enrolment(&snapshot, &super::policy::enrolment(person, output)?, &key.id())?;
+    let mut draft = client.reading(&snapshot).draft_enrolment(&super::policy::enrolment(person, output)?, &key.id())?;
     if let (Statement::Request(request), Some(message)) = (&mut draft.statement, &signing.message) {
         request.reason = format!("{}\n\n{message}", request.reason);
     }
@@ -95,11 +95,13 @@ fn open(
 ) -> Result<(Digest, serde_json::Value, String)> {
     let Statement::Request(request) = &draft.statement else { unreachable!("only requests are opened") };
     if let Some(ticket) = snapshot.same_request(request, &key.id())?.filter(|_| signing.out.is_none()) {
-        let summary = snapshot.summary(&ticket)?;
+        let summary = client.reading(snapshot).summary(&ticket)?;
         return Ok((ticket.id, json!(summary), format!("you have asked for this already\n{}", state_lines(&summary))));
     }
     let sent = sign_and_send(client, key, draft, signing)?;
     let mut document = sent.document();
     (document["ref"], document["candidate"]) = (json!(request.name), json!(request.candidate));
-    Ok((sent.id, document, sent.text))
+    let (first, rest) = sent.text.split_once('\n').unwrap_or_default();
+    let asked = draft.statement.sentence(&sent.id).replacen(&format!(", as request {}", sent.id.short()), "", 1);
+    Ok((sent.id.clone(), document, format!("{first}\n  you {asked}\n{rest}")))
 }

@@ -37,7 +37,7 @@ pub fn sign_and_send(client: &Client, key: &SigningKey, draft: &Draft, signing: 
 }
 
 impl Sent {
-    fn of(outcome: Outcome) -> Self {
+    pub fn of(outcome: Outcome) -> Self {
         let mut text: String = outcome
             .requests
             .iter()

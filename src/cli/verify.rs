@@ -12,7 +12,7 @@ use serde_json::json;
 use super::args::At;
 use super::output::{Output, json};
 use crate::audit::{Audited, Cause, Checks, Provenance, Replica, Source, Trust, Verified};
-use crate::client::{Client, Scrutiny, read_public_key};
+use crate::client::{Client, Scrutiny, read_any_key};
 use crate::error::{Context, Error, Result};
 use crate::ledger::Heads;
 use crate::statement::{Checkpoint, KeyId, ObjectId, RefName, Signed, Statement};
@@ -123,7 +123,7 @@ impl LedgerArgs {
 pub fn key_named(key: &str) -> Result<KeyId> {
     match key.trim().starts_with("SHA256:") {
         true => key.trim().parse().map_err(Error::Usage),
-        false => Ok(KeyId::of(read_public_key(Path::new(key))?.key_data())),
+        false => Ok(read_any_key(Path::new(key))?.id()),
     }
 }
 

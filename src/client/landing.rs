@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Client, Snapshot, Summary};
+use super::{Client, Reading, Summary};
 use crate::error::{Code, Error, Result};
 use crate::judge::{State, Ticket, check_open};
 use crate::statement::Move;
@@ -23,11 +23,11 @@ impl Client {
         loop {
             let snapshot = self.sync_changes(false)?;
             let ticket = self.find(&snapshot, id)?;
-            let mut summary = snapshot.summary(&ticket)?;
+            let mut summary = self.reading(&snapshot).summary(&ticket)?;
             if summary.standing.state == State::Landed {
                 return Ok(summary);
             }
-            let moves = snapshot.moves_up_to(&ticket)?;
+            let moves = self.reading(&snapshot).moves_up_to(&ticket)?;
             if let Some((_, failure)) = failed.take().filter(|(of, _)| moves.first() == Some(of)) {
                 return Err(failure);
             }
@@ -64,14 +64,14 @@ impl Client {
         loop {
             let snapshot = self.sync()?;
             let ticket = self.find(&snapshot, id)?;
-            let summary = snapshot.summary(&ticket)?;
+            let summary = self.reading(&snapshot).summary(&ticket)?;
             match summary.standing.state {
                 State::Landed => return Ok(summary),
                 State::Approved | State::Promoting if until == Until::Approved => return Ok(summary),
-                State::Approved | State::Promoting if snapshot.moves_up_to(&ticket).is_ok() => {
+                State::Approved | State::Promoting if self.reading(&snapshot).moves_up_to(&ticket).is_ok() => {
                     match self.promote(id, landed) {
                         // An approval can die between the look and the push; the request then waits for another.
-                        Err(Error::Refused(_)) if self.sync()?.moves_up_to(&ticket).is_err() => {}
+                        Err(Error::Refused(_)) if self.reading(&self.sync()?).moves_up_to(&ticket).is_err() => {}
                         Err(Error::Refused(refusal)) if refusal.code == Code::ChecksPending => {}
                         done => return done,
                     }
@@ -92,9 +92,9 @@ impl Client {
     }
 }
 
-impl Snapshot {
+impl Reading<'_> {
     /// The queue up to and including the request, if the judge would let each move through in its turn.
-    fn moves_up_to(&self, ticket: &Ticket) -> Result<Vec<Move>> {
+    pub fn moves_up_to(&self, ticket: &Ticket) -> Result<Vec<Move>> {
         let (court, mut lane) = (self.book.court(), self.book.lane(&ticket.request.name)?);
         let mut moves = Vec::new();
         loop {

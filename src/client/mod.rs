@@ -1,11 +1,14 @@
 //! The requester's and the approver's side. It prepares and signs statements; the gate decides on them.
 
+mod drafts;
 mod drill;
 mod history;
 mod landing;
 mod listener;
 mod pin;
+mod reading;
 mod review;
+mod shown;
 mod signing;
 mod snapshot;
 mod statements;
@@ -16,8 +19,9 @@ use std::path::PathBuf;
 
 pub use history::Scrutiny;
 pub use landing::Until;
-pub use review::{Review, Shown, Since, Summary};
-pub use signing::{SigningKey, read_public_key};
+pub use reading::Reading;
+pub use shown::{Review, Shown, Since, Summary};
+pub use signing::{SigningKey, read_any_key, read_public_key};
 pub use snapshot::Snapshot;
 pub use statements::{Ask, Draft};
 pub use workspace::{Workspace, git};

@@ -2,84 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-use serde::Serialize;
-
-use super::{Client, Snapshot};
+use super::{Reading, Review, Shown, Since, Summary};
 use crate::error::{Error, Refusal, Result};
 use crate::gate;
-use crate::git::{CommitInfo, Content, FileDiff, Landing, Line, TagInfo};
-use crate::judge::{Actor, Change, Lane, Lapse, Listing, Objection, Slot, Standing, Ticket, check_open};
+use crate::git::{Content, FileDiff, Landing, Line};
+use crate::judge::{Change, Lane, Lapse, Listing, Slot, Ticket, check_open};
 use crate::policy::POLICY_PATH;
-use crate::statement::{Action, Attachment, Digest, Move, ObjectId, PullRequest, RefName, Remote, RepositoryId};
+use crate::statement::{Move, ObjectId, RefName};
 
-/// A request as `list` gives it.
-#[derive(Debug, Clone, Serialize)]
-pub struct Summary {
-    pub id: Digest,
-    pub repository: RepositoryId,
-    pub remote: Remote,
-    #[serde(rename = "ref")]
-    pub name: RefName,
-    pub candidate: ObjectId,
-    pub action: Action,
-    pub requester: Actor,
-    /// The pull request that the gate made it for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pull: Option<PullRequest>,
-    pub reason: String,
-    pub opened_at: Timestamp,
-    pub attachments: Vec<Attachment>,
-    pub objections: Vec<Objection>,
-    #[serde(flatten)]
-    pub standing: Standing,
-}
-
-#[derive(Serialize)]
-pub struct Review {
-    #[serde(flatten)]
-    pub summary: Summary,
-    /// The move that an approval would sign now, or by which it landed.
-    pub to_sign: Option<Move>,
-    /// How many moves would land before it.
-    pub behind: usize,
-    pub change: Option<Shown>,
-    /// Why there is no move, or no change to show.
-    pub problem: Option<Refusal>,
-    pub since: Vec<Since>,
-    /// Emails in its commits that belong to nobody in the policy.
-    pub strangers: Vec<String>,
-    #[serde(skip)]
-    pub evidence: Vec<Vec<u8>>,
-}
-
-#[derive(Serialize, Default)]
-pub struct Shown {
-    pub tags: Vec<TagInfo>,
-    pub commits: Vec<CommitInfo>,
-    pub dropped: Vec<CommitInfo>,
-    pub files: Vec<FileDiff>,
-    /// What the commits did that the net change does not show. It stays in history all the same.
-    pub between: Vec<FileDiff>,
-    /// From the policy in force, which need not be the file on the branch.
-    pub policy: Option<Vec<Line>>,
-}
-
-/// How the change compares with one that an approver signed before.
-#[derive(Serialize)]
-pub struct Since {
-    pub approver: String,
-    pub why: String,
-    pub same_change: bool,
-    pub same_base: bool,
-    /// The diff of the two diffs, if the earlier one can still be read.
-    pub differences: Option<Vec<Line>>,
-}
-
-impl Snapshot {
+impl Reading<'_> {
     pub fn summary(&self, ticket: &Ticket) -> Result<Summary> {
+        Ok(self.summary_in(ticket, &self.book.lane(&ticket.request.name)?))
+    }
+
+    fn summary_in(&self, ticket: &Ticket, lane: &Lane) -> Summary {
         let request = &ticket.request;
-        Ok(Summary {
+        Summary {
             id: ticket.id.clone(),
             repository: request.repository.clone(),
             remote: request.remote.clone(),
@@ -92,8 +30,8 @@ impl Snapshot {
             opened_at: ticket.opened_at,
             attachments: request.attachments.clone(),
             objections: ticket.objections.iter().filter(|objection| objection.stands(self.now)).cloned().collect(),
-            standing: self.book.standing(ticket, self.now)?,
-        })
+            standing: self.book.court().standing(ticket, lane, self.now),
+        }
     }
 
     /// For each ref, the queue in order, then the rest, oldest first.
@@ -103,23 +41,23 @@ impl Snapshot {
             let mut lane = self.book.lane(name)?;
             let mut open = std::mem::take(&mut lane.open);
             open.sort_by_key(|open| lane.position(&open.id).unwrap_or(usize::MAX));
-            all.extend(open.iter().map(|open| self.summary(&self.book.ticket(&open.id)?)).collect::<Result<Vec<_>>>()?);
+            for open in open {
+                all.push(self.summary_in(&self.book.ticket(&open.id)?, &lane));
+            }
         }
         Ok(all)
     }
-}
 
-impl Client {
     /// Each request on top of those before it, as one signature would queue them.
-    pub fn review(&self, snapshot: &Snapshot, tickets: &[Ticket], next: bool) -> Result<Vec<Review>> {
+    pub fn review(&self, tickets: &[Ticket], next: bool) -> Result<Vec<Review>> {
         let mut lanes: BTreeMap<RefName, Lane> = BTreeMap::new();
         let mut reviews = Vec::new();
         for ticket in tickets {
             let name = &ticket.request.name;
             let first = !lanes.contains_key(name);
-            let lane = lanes.entry(name.clone()).or_insert(snapshot.book.lane(name)?);
+            let lane = lanes.entry(name.clone()).or_insert(self.book.lane(name)?);
             let known = |who: &String| {
-                snapshot.book.court().policy.principals.iter().any(|principal| principal.emails.contains(who))
+                self.book.court().policy.principals.iter().any(|principal| principal.emails.contains(who))
             };
             let emails = ticket
                 .facts
@@ -129,7 +67,7 @@ impl Client {
             let strangers: std::collections::BTreeSet<String> =
                 emails.map(|person| person.who.clone()).filter(|who| !known(who)).collect();
             let mut review = Review {
-                summary: snapshot.summary(ticket)?,
+                summary: self.summary(ticket)?,
                 to_sign: None,
                 behind: 0,
                 change: None,
@@ -140,16 +78,16 @@ impl Client {
                     .request
                     .attachments
                     .iter()
-                    .map(|each| self.blob(snapshot, &each.sha256))
+                    .map(|each| self.blob(&each.sha256))
                     .collect::<Result<_>>()?,
             };
-            let queued = check_open(ticket, snapshot.now)
+            let queued = check_open(ticket, self.now)
                 .map_err(Error::from)
-                .and_then(|()| self.queue(snapshot, ticket, lane, first && next, &mut review));
+                .and_then(|()| self.queue(ticket, lane, first && next, &mut review));
             match queued {
                 Err(Error::Refused(refusal)) => {
                     review.problem = Some(refusal);
-                    review.change = self.as_requested(snapshot, ticket).ok();
+                    review.change = self.as_requested(ticket).ok();
                 }
                 other => other?,
             }
@@ -159,25 +97,18 @@ impl Client {
     }
 
     /// Puts the request into `lane` as an approval would, and fills in what that shows.
-    fn queue(
-        &self,
-        snapshot: &Snapshot,
-        ticket: &Ticket,
-        lane: &mut Lane,
-        next: bool,
-        review: &mut Review,
-    ) -> Result<()> {
-        let (objects, place) = (&self.repo.objects, lane.place(&ticket.id, next));
+    fn queue(&self, ticket: &Ticket, lane: &mut Lane, next: bool, review: &mut Review) -> Result<()> {
+        let (objects, place) = (self.objects(), lane.place(&ticket.id, next));
         crate::judge::check_thawed(lane)?;
         self.need(&lane.name, &lane.head)?;
-        self.need(&snapshot.book.site().default_branch, ticket.facts.base.as_ref().unwrap_or(&lane.head))?;
+        self.need(&self.book.site().default_branch, ticket.facts.base.as_ref().unwrap_or(&lane.head))?;
         let landing = match lane.queue.get(place.index).filter(|_| place.taken) {
             Some(slot) => recorded(ticket, &slot.of, slot.facts.base.clone()),
-            None => gate::landing(objects, &snapshot.book.question(ticket, &place.old))
+            None => gate::landing(objects, &self.book.question(ticket, &place.old))
                 .map_err(|failure| behind(failure, lane, place.index))?,
         };
         let listing = objects.listing(&landing)?;
-        let digest = snapshot.book.rows.put_json_blob(&listing)?;
+        let digest = self.book.rows.put_json_blob(&listing)?;
         let of =
             Move::new(&ticket.id, &ticket.request, (&place.old, &place.after), &landing.new, landing.action, &digest);
         if !place.taken {
@@ -192,36 +123,35 @@ impl Client {
             .filter(signed_now)
             .map(|lapse| self.since(lapse, &landing, &listing))
             .collect::<Result<_>>()?;
-        review.change = Some(self.shown(snapshot, ticket, &landing, &listing)?);
+        review.change = Some(self.shown(ticket, &landing, &listing)?);
         (review.to_sign, review.behind) = (Some(of), place.index);
         Ok(())
     }
 
     /// The change of a request that cannot be approved: as it landed, or as it was asked for.
-    fn as_requested(&self, snapshot: &Snapshot, ticket: &Ticket) -> Result<Shown> {
+    fn as_requested(&self, ticket: &Ticket) -> Result<Shown> {
         let (facts, candidate) = (&ticket.facts, &ticket.request.candidate);
         let mut landing = Landing {
             action: facts.action,
-            old: snapshot.book.site().zero.clone(),
+            old: self.book.site().zero.clone(),
             candidate: candidate.clone(),
             new: candidate.clone(),
             base: facts.base.clone(),
         };
         if let Some(landed) = ticket.end.as_ref().and_then(|end| end.landed.as_ref()) {
             self.need(&landed.name, &landed.new)?;
-            let base =
-                landed.old.present().map(|old| self.repo.objects.peel(old)).transpose()?.map(|(_, commit)| commit);
+            let base = landed.old.present().map(|old| self.objects().peel(old)).transpose()?.map(|(_, commit)| commit);
             landing = recorded(ticket, landed, base.or(landing.base));
             // After a squash, nothing holds the commits that were asked for.
-            if !self.repo.objects.has(candidate) {
+            if !self.objects().has(candidate) {
                 landing.candidate = landed.new.clone();
             }
         }
-        self.shown(snapshot, ticket, &landing, &self.repo.objects.listing(&landing)?)
+        self.shown(ticket, &landing, &self.objects().listing(&landing)?)
     }
 
     pub(super) fn shown_change(&self, landing: &Landing, listing: &Listing) -> Result<Shown> {
-        let objects = &self.repo.objects;
+        let objects = self.objects();
         let commits = |ids: &[ObjectId]| ids.iter().map(|id| objects.commit(id)).collect::<Result<_>>();
         Ok(Shown {
             tags: landing
@@ -239,25 +169,25 @@ impl Client {
         })
     }
 
-    fn shown(&self, snapshot: &Snapshot, ticket: &Ticket, landing: &Landing, listing: &Listing) -> Result<Shown> {
+    fn shown(&self, ticket: &Ticket, landing: &Landing, listing: &Listing) -> Result<Shown> {
         let mut shown = self.shown_change(landing, listing)?;
-        let governs = snapshot.book.site().policy_ref.as_ref() == Some(&ticket.request.name) && ticket.end.is_none();
+        let governs = self.book.site().policy_ref.as_ref() == Some(&ticket.request.name) && ticket.end.is_none();
         if let Some(file) = listing
             .changes
             .iter()
             .find(|change| governs && change.path == POLICY_PATH)
             .and_then(|change| change.new.as_ref())
         {
-            let in_force = self.blob(snapshot, &snapshot.book.header().policy)?;
-            shown.policy = Some(Line::between(&in_force, &self.repo.objects.read(&file.id)?)?);
+            let in_force = self.blob(&self.book.header().policy)?;
+            shown.policy = Some(Line::between(&plain(&in_force), &plain(&self.objects().read(&file.id)?))?);
         }
         Ok(shown)
     }
 
     fn since(&self, lapse: &Lapse, landing: &Landing, listing: &Listing) -> Result<Since> {
-        let same_change = self.repo.objects.inspect(listing)?.patch == lapse.patch;
+        let same_change = self.objects().inspect(listing)?.patch == lapse.patch;
         let differences = || {
-            let earlier = self.repo.objects.changes(lapse.old.present().or(landing.base.as_ref()), &lapse.new)?;
+            let earlier = self.objects().changes(lapse.old.present().or(landing.base.as_ref()), &lapse.new)?;
             Line::between(&self.edits(&earlier)?, &self.edits(&listing.changes)?)
         };
         Ok(Since {
@@ -276,7 +206,7 @@ impl Client {
             text.extend(
                 format!("{} {}\n", change.path, change.new.as_ref().map_or("deleted", |version| &version.mode)).bytes(),
             );
-            match self.repo.objects.diff(change, 1)?.content {
+            match self.objects().diff(change, 1)?.content {
                 Content::Lines(lines) => text.extend(
                     lines
                         .iter()
@@ -291,8 +221,13 @@ impl Client {
     }
 
     fn diffs(&self, changes: &[Change]) -> Result<Vec<FileDiff>> {
-        changes.iter().map(|change| self.repo.objects.diff(change, 3)).collect()
+        changes.iter().map(|change| self.objects().diff(change, 3)).collect()
     }
+}
+
+/// Without a byte order mark or carriage returns, which mean nothing in a policy and would bury the edit.
+fn plain(policy: &[u8]) -> Vec<u8> {
+    String::from_utf8_lossy(policy).trim_start_matches('\u{feff}').replace("\r\n", "\n").into_bytes()
 }
 
 fn recorded(ticket: &Ticket, of: &Move, base: Option<ObjectId>) -> Landing {

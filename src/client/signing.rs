@@ -8,7 +8,7 @@ use ssh_key::{PrivateKey, PublicKey};
 
 use super::git;
 use crate::error::{Context, Error, Result};
-use crate::statement::{Envelope, KeyId, NAMESPACE, Statement, is_security_key, parse_public_key};
+use crate::statement::{AnyKey, Envelope, KeyId, NAMESPACE, Statement, is_security_key, parse_public_key};
 
 pub struct SigningKey {
     /// A private key, or a public one whose other half is in ssh-agent.
@@ -60,6 +60,16 @@ impl SigningKey {
             )));
         }
         std::fs::read(file.with_extension("sig")).context(format_args!("{program} wrote no signature"))
+    }
+}
+
+/// A file with a passkey's line, or with whatever [`read_public_key`] reads.
+pub fn read_any_key(path: &Path) -> Result<AnyKey> {
+    match std::fs::read_to_string(path) {
+        Ok(text) if text.trim_start_matches('\u{feff}').trim_start().starts_with("passkey") => {
+            text.parse().map_err(|cause| Error::Usage(format!("cannot read the key {}: {cause}", path.display())))
+        }
+        _ => read_public_key(path).map(AnyKey::Ssh),
     }
 }
 

@@ -62,7 +62,7 @@ impl Client {
         let policy = self.published(&files, view.header.policy.as_str(), &view.header.policy)?;
         let now = Timestamp::now().max(view.header.at);
         let mut book = view.into_book(policy)?;
-        book.header().busy.clone().iter().try_for_each(|name| book.expire(name, now))?;
+        book.expire_all(now)?;
         Ok(Snapshot { book, now, checkpoint: seen.checkpoint, envelope: seen.envelope, files })
     }
 

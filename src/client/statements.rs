@@ -1,18 +1,16 @@
-//! Fills in each kind of statement from the gate's state, ready to sign.
+//! Fills in the statements that start from the user's clone: a request, and an adoption.
 
 use std::path::{Path, PathBuf};
 
-use jiff::{SignedDuration, Timestamp};
-
-use super::{Client, Review, Shown, Snapshot};
-use crate::error::{Code, Context, Error, Refusal, Result};
+use super::drafts::{issued_now, later};
+use super::{Client, Shown, Snapshot};
+use crate::error::{Code, Error, Refusal, Result};
 use crate::gate::nonce;
 use crate::git::Landing;
-use crate::judge::{Lane, Ticket};
-use crate::policy::{DEFAULT_EXPIRY, Enrolment, POLICY_PATH, enrol};
+use crate::judge::Ticket;
+use crate::policy::DEFAULT_EXPIRY;
 use crate::statement::{
-    Action, Adoption, Approval, Attachment, Decision, Digest, KeyId, KeyRevocation, MAX_ATTACHMENT_BYTES, ObjectId,
-    RefName, Request, Ruling, Statement,
+    Action, Adoption, Attachment, Digest, KeyId, MAX_ATTACHMENT_BYTES, RefName, Request, Statement,
 };
 
 /// What a requester asks for.
@@ -92,37 +90,9 @@ impl Client {
         let request = Request {
             rewrite: ask.rewrite,
             attachments: ask.evidence.iter().zip(&attachments).map(attached).collect(),
-            ..snapshot.request(name, candidate, reason)?
+            ..self.reading(snapshot).request(name, candidate, reason)?
         };
         Ok(Draft { statement: Statement::Request(request), attachments })
-    }
-
-    /// The request for a commit that adds a person or a key to the policy in force.
-    pub fn draft_enrolment(&self, snapshot: &Snapshot, enrolment: &Enrolment, by: &KeyId) -> Result<Draft> {
-        let book = &snapshot.book;
-        let name = book.site().policy_ref.clone().ok_or_else(|| {
-            Error::Usage("this gate's policy lives in its first repository: run this in a clone of that".to_owned())
-        })?;
-        let in_force = self.blob(snapshot, &book.header().policy)?;
-        let policy = enrol(&in_force, enrolment)?;
-        if policy.as_bytes() == in_force {
-            return Err(Error::Usage(format!("the policy in force already has all of that for {}", enrolment.name)));
-        }
-        let head = self.lane(snapshot, &name)?.head;
-        self.need(&name, &head)?;
-        let requester = book.court().holder(by)?.0;
-        let author =
-            format!("{} <{}>", requester.name, requester.emails.first().map_or("countersign@invalid", String::as_str));
-        let reason = format!("Enrol {} with the key {}", enrolment.name, KeyId::of(enrolment.key.key_data()));
-        let commit = self.repo.objects.write_edit(
-            head.present(),
-            POLICY_PATH,
-            policy.as_bytes(),
-            &author,
-            snapshot.now.as_second(),
-            &reason,
-        )?;
-        Ok(Statement::Request(snapshot.request(name, commit, reason)?).into())
     }
 
     /// With the change that the admin takes responsibility for, as far as it can be shown.
@@ -132,7 +102,7 @@ impl Client {
         name: &RefName,
         reason: String,
     ) -> Result<(Adoption, Option<Shown>)> {
-        let lane = self.lane(snapshot, name)?;
+        let lane = self.reading(snapshot).lane(name)?;
         self.fetch(&[name.as_str()], true)?;
         let found = self.repo.head(&self.local_ref(name.as_str()))?;
         let show = || {
@@ -141,7 +111,7 @@ impl Client {
             let action = if found.is_zero() { Action::Delete } else { Action::Rewrite };
             let landing =
                 Landing { action, old: lane.head.clone(), candidate: found.clone(), new: found.clone(), base };
-            self.shown_change(&landing, &self.repo.objects.listing(&landing)?)
+            self.reading(snapshot).shown_change(&landing, &self.repo.objects.listing(&landing)?)
         };
         let (shown, site, issued_at) = (show().ok(), snapshot.book.site(), issued_now());
         let adoption = Adoption {
@@ -157,14 +127,6 @@ impl Client {
             nonce: nonce()?,
         };
         Ok((adoption, shown))
-    }
-
-    /// The view holds only the default branch and busy refs.
-    fn lane(&self, snapshot: &Snapshot, name: &RefName) -> Result<Lane> {
-        match snapshot.book.rows.get::<Lane>(name.as_str())? {
-            Some(lane) => Ok(Lane::clone(&lane)),
-            None => self.with_history(|book| book.lane(name)),
-        }
     }
 }
 
@@ -182,119 +144,4 @@ impl Snapshot {
         };
         Ok(self.book.rows.all::<Ticket>("")?.into_iter().find(|ticket| same(ticket)).as_deref().cloned())
     }
-
-    /// `lasts`: `None` for as long as the rules allow.
-    pub fn draft_approval(
-        &self,
-        reviews: &[Review],
-        key: &KeyId,
-        lasts: Option<SignedDuration>,
-        reason: String,
-        next: bool,
-    ) -> Result<Draft> {
-        let court = self.book.court();
-        let (mut moves, mut allowed) = (Vec::new(), SignedDuration::ZERO);
-        for review in reviews {
-            if let Some(problem) = &review.problem {
-                return Err(problem.clone().into());
-            }
-            let ticket = self.book.ticket(&review.summary.id)?;
-            allowed = allowed.max(court.terms(&ticket.request.name, &ticket.requester, &ticket.facts).expires);
-            moves.extend(review.to_sign.clone());
-        }
-        // A key that the policy does not know is for the gate to refuse, and to record.
-        let approver = court.policy.owner(key).map(|(owner, _)| owner.name.clone()).unwrap_or_default();
-        let issued_at = issued_now();
-        let expires_at = later(issued_at, lasts.unwrap_or(allowed))?;
-        Ok(Statement::Approval(Approval {
-            decision: Decision::Approve,
-            approver,
-            issued_at,
-            expires_at,
-            reason,
-            nonce: nonce()?,
-            next,
-            moves,
-        })
-        .into())
-    }
-
-    /// `lasts` is for a deferral. A lift names the signer's own objections or, if she has none, all that block.
-    pub fn draft_ruling(
-        &self,
-        decision: Decision,
-        ticket: &Ticket,
-        key: &KeyId,
-        reason: String,
-        lasts: Option<SignedDuration>,
-    ) -> Result<Draft> {
-        let (site, issued_at) = (self.book.site(), issued_now());
-        let mut objections = Vec::new();
-        if decision == Decision::Lift {
-            let signer = self.book.court().policy.owner(key).map(|(owner, _)| &owner.name);
-            let blocking =
-                || ticket.objections.iter().filter(|objection| objection.blocks && objection.stands(self.now));
-            let has_own = blocking().any(|objection| Some(&objection.by) == signer);
-            objections = blocking()
-                .filter(|objection| !has_own || Some(&objection.by) == signer)
-                .map(|objection| objection.id.clone())
-                .collect();
-            if objections.is_empty() {
-                return Err(Error::Usage(format!("no objection blocks request {}", ticket.id.short())));
-            }
-        }
-        let (repository, remote, request) = (site.repository.clone(), site.remote.clone(), ticket.id.clone());
-        let until = lasts.map(|lasts| later(issued_at, lasts)).transpose()?;
-        Ok(Statement::Ruling(Ruling {
-            decision,
-            repository,
-            remote,
-            request,
-            issued_at,
-            reason,
-            nonce: nonce()?,
-            until,
-            objections,
-        })
-        .into())
-    }
-
-    pub fn draft_key_revocation(&self, key: KeyId, reason: String) -> Result<Draft> {
-        let (repository, remote) = (self.book.site().repository.clone(), self.book.site().remote.clone());
-        Ok(Statement::KeyRevocation(KeyRevocation {
-            repository,
-            remote,
-            key,
-            issued_at: issued_now(),
-            reason,
-            nonce: nonce()?,
-        })
-        .into())
-    }
-
-    fn request(&self, name: RefName, candidate: ObjectId, reason: String) -> Result<Request> {
-        let (repository, remote) = (self.book.site().repository.clone(), self.book.site().remote.clone());
-        Ok(Request {
-            repository,
-            remote,
-            name,
-            candidate,
-            rewrite: false,
-            reason,
-            attachments: Vec::new(),
-            pull: None,
-            issued_at: issued_now(),
-            nonce: nonce()?,
-        })
-    }
-}
-
-/// To the millisecond, so that a revocation and a fresh approval can be told apart.
-fn issued_now() -> Timestamp {
-    let now = Timestamp::now();
-    now.round(jiff::TimestampRound::new().smallest(jiff::Unit::Millisecond).mode(jiff::RoundMode::Floor)).unwrap_or(now)
-}
-
-fn later(from: Timestamp, by: SignedDuration) -> Result<Timestamp> {
-    from.checked_add(by).context("that time is out of range")
 }

@@ -9,7 +9,7 @@ use super::Client;
 use super::workspace::command;
 use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::gate::{CANDIDATE_SUFFIX, CHECKPOINT_FILE, INBOX, Outcome, STATEMENT_FILE, nonce};
-use crate::statement::{Digest, Envelope, Move, ObjectId, Request, Statement};
+use crate::statement::{Digest, Envelope, Move, Request, Statement};
 use crate::text::{clip, visible};
 
 impl Client {
@@ -62,11 +62,7 @@ impl Client {
         if let Some(listener) = self.listener()?.filter(|listener| listener.admission.lands) {
             return listener.land(of);
         }
-        let id = |id: &ObjectId| id.present().map(ToString::to_string).unwrap_or_default();
-        let said = self.push(&[
-            format!("--force-with-lease={}:{}", of.name, id(&of.old)),
-            format!("{}:{}", id(&of.new), of.name),
-        ])?;
+        let said = self.push(&of.push_arguments())?;
         let landed = format!("landed request {} ", of.request);
         if said.iter().any(|line| line.starts_with(&landed)) { Ok(()) } else { Err(self.silent()) }
     }

@@ -54,8 +54,8 @@ impl Mirror<'_> {
 
     /// The compare-and-swap: the forge takes `new` only while the ref is at `old`.
     pub fn push_move(&self, of: &Move) -> Result<()> {
-        let lease = format!("--force-with-lease={}:{}", of.name, spelled(&of.old));
-        run(self.git()?.args(["push", "--quiet", &lease, "--", self.url, &refspec(of.name.as_str(), &of.new)]), "push")
+        let [lease, refspec] = of.push_arguments();
+        run(self.git()?.args(["push", "--quiet", &lease, "--", self.url, &refspec]), "push")
     }
 
     /// Sets branches under [`QUEUE`]. Zeros delete one.
@@ -115,11 +115,7 @@ pub(super) fn run(git: &mut Command, doing: &str) -> Result<()> {
     Err(Error::Unknown(format!("git {doing} failed: {}", clip(&said, 800))))
 }
 
-fn refspec(name: &str, id: &ObjectId) -> String {
-    format!("{}:{name}", spelled(id))
-}
-
 /// git spells an absent ref as nothing.
-fn spelled(id: &ObjectId) -> &str {
-    id.present().map_or("", ObjectId::as_str)
+fn refspec(name: &str, id: &ObjectId) -> String {
+    format!("{}:{name}", id.present().map_or("", ObjectId::as_str))
 }

@@ -43,6 +43,14 @@ impl Record for Receiver {
     const KIND: &str = "receiver";
     const SHARED: bool = true;
 }
+/// Where the listener last served its page, which messages link to.
+#[derive(Clone, Serialize, Deserialize)]
+struct PageUrl(Option<String>);
+
+impl Record for PageUrl {
+    const KIND: &str = "page";
+    const SHARED: bool = true;
+}
 impl Record for Told {
     const KIND: &str = "told";
 }
@@ -55,6 +63,13 @@ impl Gate {
             Some(target) => shared.put("", Receiver { target, since: Timestamp::now() }),
             None => shared.remove::<Receiver>(""),
         }
+        shared.save()?;
+        transaction.commit()
+    }
+
+    pub fn set_page_url(&self, url: Option<String>) -> Result<()> {
+        let (transaction, shared) = (self.store.write()?, self.shared());
+        shared.put("", PageUrl(url));
         shared.save()?;
         transaction.commit()
     }
@@ -146,12 +161,14 @@ fn message(book: &Book, entry: &Entry<Envelope>) -> Result<Option<Value>> {
         site.remote,
         entry.event.sentence(|envelope| envelope.unverified().ok())
     )];
-    let mut about = Vec::new();
+    let (mut about, page) = (Vec::new(), book.rows.get::<PageUrl>("")?.and_then(|page| page.0.clone()));
     for id in requests {
         let ticket = book.ticket(&id)?;
         let standing = book.standing(&ticket, Timestamp::now())?;
         lines.extend(standing.next.iter().filter(|_| ticket.end.is_none()).map(|next| format!("next: {next}")));
-        about.push(json!({"id": id, "state": standing.state, "ref": ticket.request.name, "waiting_for": standing.waiting_for()}));
+        let url = page.as_ref().map(|page| format!("{page}/r/{id}"));
+        lines.extend(url.clone());
+        about.push(json!({"id": id, "url": url, "state": standing.state, "ref": ticket.request.name, "waiting_for": standing.waiting_for()}));
     }
     // Slack reads `<!channel>` and `<url|words>` in text, and Mattermost reads `@channel`.
     let escape = |line: &String| {

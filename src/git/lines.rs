@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::Objects;
 use crate::error::Result;
 use crate::judge::{Change, Version};
+use crate::text::hides;
 
 /// A larger file is called out as not shown.
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -63,7 +64,61 @@ impl Objects {
     }
 }
 
+impl FileDiff {
+    /// How many lines it adds and removes, if it has lines.
+    pub fn edits(&self) -> Option<(usize, usize)> {
+        let Content::Lines(lines) = &self.content else { return None };
+        let count = |sign| lines.iter().filter(|line| line.sign == sign).count();
+        Some((count('+'), count('-')))
+    }
+
+    pub fn fate(&self) -> Option<&'static str> {
+        self.change.old.is_none().then_some("new").or(self.change.new.is_none().then_some("deleted"))
+    }
+
+    /// What the lines alone would not tell.
+    pub fn call_outs(&self) -> Vec<String> {
+        let kind = |version: &Version| match version.mode.as_str() {
+            "100755" => "executable",
+            "120000" => "symlink",
+            "160000" => "submodule",
+            _ => "plain file",
+        };
+        let mut notes = Vec::new();
+        match (&self.change.old, &self.change.new) {
+            (Some(old), Some(new)) if old.mode != new.mode => {
+                notes.push(format!("mode {} to {}: {} becomes {}", old.mode, new.mode, kind(old), kind(new)))
+            }
+            (_, Some(version)) | (Some(version), None) if kind(version) != "plain file" => {
+                notes.push(format!("{} (mode {})", kind(version), version.mode))
+            }
+            _ => {}
+        }
+        match &self.content {
+            Content::Opaque { old, new } => {
+                notes.push(format!("binary or too large, NOT SHOWN: {old} bytes to {new} bytes"))
+            }
+            Content::Lines(lines) => {
+                let hidden = |line: &Line| {
+                    String::from_utf8_lossy(line.text.strip_suffix(b"\r").unwrap_or(&line.text)).contains(hides)
+                };
+                if lines.iter().any(|line| line.sign == '+' && hidden(line)) || self.change.path.contains(hides) {
+                    notes.push("invisible or control characters, shown as <U+…>".to_owned());
+                }
+            }
+        }
+        notes
+    }
+}
+
 impl Line {
+    /// For the head of a hunk: the numbers of its first old and new lines.
+    pub fn hunk_start(&self) -> Option<(u32, u32)> {
+        let head = std::str::from_utf8(&self.text).ok().filter(|_| self.sign == '@')?;
+        let after = |sign| head.split_once(sign)?.1.split_once(',')?.0.parse().ok();
+        after('-').zip(after('+'))
+    }
+
     pub fn is_edit(&self) -> bool {
         matches!(self.sign, '+' | '-')
     }

@@ -61,6 +61,11 @@ impl<'a> Court<'a> {
         Err(Refusal::new(code, format!("this was signed for the {what} {found}, but this is {expected}"), next))
     }
 
+    /// Refuses a key that is no human's.
+    pub fn check_decides(self, key: &KeyId) -> Result<(), Refusal> {
+        self.human(&self.identify(&Signer { key: key.clone(), proof: Proof::Software })?).map(drop)
+    }
+
     /// Laws 3 and 4: the human whose act `actor`'s signature was.
     fn present_human(self, actor: &Actor) -> Result<&'a Principal, Refusal> {
         let human = self.human(actor)?;
@@ -86,7 +91,11 @@ impl<'a> Court<'a> {
             owner if owner.kind == Kind::Human => Ok(owner),
             owner => {
                 let fact = format!("only a human decides, and the policy lists {} as kind {}", owner.name, owner.kind);
-                Err(Refusal::new(Code::NotHuman, fact, "run `countersign list` to see which humans can, and ask one"))
+                Err(Refusal::new(
+                    Code::NotHuman,
+                    fact,
+                    "if you are one, pass your own `--key FILE`; `countersign list` shows whom to ask",
+                ))
             }
         }
     }

@@ -122,6 +122,11 @@ impl<'s> Book<'s> {
         Ok(self.court().standing(ticket, &self.lane(&ticket.request.name)?, now))
     }
 
+    /// Records whatever time has ended, on every ref.
+    pub fn expire_all(&mut self, now: Timestamp) -> Result<()> {
+        self.header.busy.clone().iter().try_for_each(|name| self.expire(name, now))
+    }
+
     pub fn has_unsaved_entries(&self) -> bool {
         !self.unsaved.is_empty()
     }

@@ -1,12 +1,11 @@
 //! Writes and extends a policy file, keeping its comments and layout.
 
-use ssh_key::PublicKey;
 use toml_edit::{Array, DocumentMut, Item, Table, value};
 
 use super::parse::parse_name;
 use super::{Kind, Policy};
 use crate::error::{Context, Error, Result};
-use crate::statement::KeyId;
+use crate::statement::AnyKey;
 
 /// A principal to add, or what to add to one who is there.
 #[derive(Debug, Clone)]
@@ -14,7 +13,7 @@ pub struct Enrolment {
     pub name: String,
     /// `None`: as she is, or a human if she is new.
     pub kind: Option<Kind>,
-    pub key: PublicKey,
+    pub key: AnyKey,
     pub software: bool,
     pub roles: Vec<String>,
     pub emails: Vec<String>,
@@ -42,12 +41,15 @@ pub fn enrol(text: &[u8], new: &Enrolment) -> Result<String> {
     let known = before.principal(&name);
     let kind = new.kind.or(known.map(|known| known.kind)).unwrap_or(Kind::Human);
     if let Some(known) = known.filter(|known| known.kind != kind) {
-        return Err(Error::Usage(format!("{name} is in the policy as a {}, not as a {kind}", known.kind)));
+        return Err(Error::Usage(format!(
+            "{name} is in the policy as kind {}, not {kind}: change that in the file itself",
+            known.kind
+        )));
     }
     if kind == Kind::Agent && known.is_none() && new.supervisor.is_none() {
         return Err(Error::Usage("an agent needs --supervisor NAME: the human who answers for it".to_owned()));
     }
-    let key_id = KeyId::of(new.key.key_data());
+    let key_id = new.key.id();
     let listed = before.owner(&key_id);
     if let Some((owner, key)) = listed {
         if owner.name != name {
@@ -78,7 +80,7 @@ pub fn enrol(text: &[u8], new: &Enrolment) -> Result<String> {
     if let Some(supervisor) = &new.supervisor {
         entry["supervisor"] = value(supervisor);
     }
-    let key = listed.is_none().then(|| new.key.to_string());
+    let key = listed.is_none().then(|| new.key.line());
     let keys = if new.software { "software_keys" } else { "keys" };
     for (field, items) in
         [("roles", &new.roles[..]), ("emails", &new.emails), ("accounts", &new.accounts), (keys, key.as_slice())]

@@ -54,6 +54,9 @@ pub struct Key {
     pub id: KeyId,
     /// The most that an approval by this key can be taken to prove. `None`: it cannot approve.
     pub best: Option<Proof>,
+    /// A passkey's line, by which the page finds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passkey: Option<String>,
 }
 
 spelled! {

@@ -8,7 +8,8 @@ use toml::Spanned;
 
 use super::{DEFAULT_EXPIRY, Key, Kind, Land, MAX_POLICY_BYTES, Pattern, Policy, Principal, Rule, parse_duration};
 use crate::error::{Code, Refusal};
-use crate::statement::{Action, KeyId, Proof, RefName, Remote, is_security_key, parse_public_key};
+use crate::statement::{Action, AnyKey, KeyId, Proof, RefName, Remote};
+use crate::text::{clip, visible};
 
 type Word = Spanned<String>;
 type Words = Option<Spanned<Vec<Word>>>;
@@ -74,7 +75,11 @@ impl Policy {
         read.map_err(|Fault(span, cause)| {
             let before = String::from_utf8_lossy(&bytes[..span.start.min(bytes.len())]);
             let column = before.rsplit('\n').next().unwrap_or("").chars().count() + 1;
-            refuse(format!("line {}, column {column}: {cause}", before.matches('\n').count() + 1))
+            let index = before.matches('\n').count();
+            let line =
+                bytes.split(|byte| *byte == b'\n').nth(index).map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+            let quoted = line.map(|line| format!("| {}", clip(&visible(line), 80)));
+            refuse(format!("line {}, column {column}: {cause}", index + 1)).with(quoted)
         })
     }
 }
@@ -137,13 +142,14 @@ fn principal(
         ));
     }
     let mut key = |text: &str, software: bool| {
-        let public = parse_public_key(text)?;
-        let id = KeyId::of(public.key_data());
+        let public: AnyKey = text.parse()?;
+        let id = public.id();
         if let Some(owner) = owners.insert(id.clone(), name.clone()) {
             return Err(format!("the key {id} is listed twice, for {owner} and for {name}"));
         }
-        let hardware = is_security_key(public.key_data()).then_some(Proof::Verified);
-        Ok(Key { id, best: if software { Some(Proof::Software) } else { hardware } })
+        let hardware = public.can_prove_presence().then_some(Proof::Verified);
+        let passkey = matches!(public, AnyKey::Passkey(_)).then(|| public.line());
+        Ok(Key { id, passkey, best: if software { Some(Proof::Software) } else { hardware } })
     };
     let mut keys = each(&table.keys, |text| key(text, false))?;
     keys.extend(each(&table.software_keys, |text| key(text, true))?);

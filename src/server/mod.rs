@@ -5,9 +5,9 @@
 mod deliveries;
 mod git;
 mod metrics;
+mod page;
 mod reader;
 mod reply;
-mod report;
 mod schedule;
 mod statements;
 mod webhook;
@@ -26,6 +26,7 @@ use axum::serve::ListenerExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use git::http_backend;
+pub use page::{Venue, decide_in_browser, make_passkey};
 pub use webhook::MAX_DELIVERY_BYTES;
 
 use crate::error::{Context, Error, Result};
@@ -62,14 +63,13 @@ pub struct Server {
     room: tokio::sync::Semaphore,
 }
 
-/// Every route. Pages that need the [`Server`] merge theirs here.
+/// Every route but those of the page.
 fn routes() -> Router<Arc<Server>> {
     Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics::serve))
         .route("/webhook", post(webhook::receive))
         .route("/session", get(reader::session))
-        .route("/report", get(report::page))
         .route("/statements", post(statements::submit))
         .route("/moves", post(statements::promote))
         .route("/git/{remote}/info/refs", get(git::fetch))
@@ -95,6 +95,8 @@ pub fn serve(mut settings: Settings) -> Result<()> {
         room: tokio::sync::Semaphore::new(reply::ROOM_KIB),
         settings,
     });
+    server.gate()?.set_page_url(page::url(&server.url))?;
+    let routes = routes().with_state(server.clone()).merge(page::of_listener(server.clone())?);
     worker::start(&server)?;
 
     let served: std::io::Result<()> = runtime.block_on(async {
@@ -102,7 +104,7 @@ pub fn serve(mut settings: Settings) -> Result<()> {
         tracing::info!(%address, url = server.url, webhook = server.settings.secret.is_some(), "listening");
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let serving = axum::serve(listener, routes().with_state(server.clone()));
+        let serving = axum::serve(listener, routes);
         let serving = tokio::spawn(serving.with_graceful_shutdown(async { drop(stopped.await) }).into_future());
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         tracing::info!("stopping");

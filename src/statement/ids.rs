@@ -154,6 +154,10 @@ impl After {
 }
 
 impl KeyId {
+    pub(super) fn of_hash(base64: &str) -> Self {
+        Self(format!("SHA256:{base64}"))
+    }
+
     pub fn of(key: &ssh_key::public::KeyData) -> Self {
         Self(key.fingerprint(ssh_key::HashAlg::Sha256).to_string())
     }

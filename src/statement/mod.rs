@@ -2,6 +2,7 @@
 
 mod envelope;
 mod ids;
+mod passkey;
 mod predicates;
 mod sign_in;
 mod signature;
@@ -14,11 +15,12 @@ use crate::text::{clip, listed};
 
 pub use envelope::{Envelope, MAX_ENVELOPE_BYTES, Signed, malformed};
 pub use ids::{After, Digest, KeyId, ObjectId, RefName, Remote, RepositoryId};
+pub use passkey::{Assertion, Origin, Passkey};
 pub use predicates::{
     Action, Adoption, Approval, Attachment, Checkpoint, Decision, KeyRevocation, Move, PullRequest, Request, Ruling,
 };
 pub use sign_in::{SIGN_IN_LASTS, SIGN_IN_NAMESPACE, SignIn};
-pub use signature::{NAMESPACE, Proof, Signer, is_security_key, parse_public_key, verify};
+pub use signature::{AnyKey, NAMESPACE, Proof, Signer, is_security_key, parse_public_key, verify};
 
 pub const MAX_REASON_BYTES: usize = 16 << 10;
 pub const MAX_ATTACHMENTS: usize = 16;

@@ -101,6 +101,12 @@ impl Move {
         Digest::of(format!("{}evidence {}\n", self.lines(), self.evidence))
     }
 
+    /// The lease and the refspec with which `git push` makes exactly this move.
+    pub fn push_arguments(&self) -> [String; 2] {
+        let id = |id: &ObjectId| id.present().map(ToString::to_string).unwrap_or_default();
+        [format!("--force-with-lease={}:{}", self.name, id(&self.old)), format!("{}:{}", id(&self.new), self.name)]
+    }
+
     /// What the next move in the queue starts from.
     pub fn end(&self) -> (ObjectId, After) {
         (self.new.clone(), After::of_move(&self.id()))

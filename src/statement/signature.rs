@@ -1,10 +1,10 @@
-//! SSH signatures, and what they prove about the act of signing.
+//! SSH signatures and passkey assertions, and what they prove about the act of signing.
 
 use serde::{Deserialize, Serialize};
 use ssh_key::public::KeyData;
 use ssh_key::{PublicKey, SshSig};
 
-use super::KeyId;
+use super::{Assertion, KeyId, Passkey};
 use crate::error::spelled;
 
 /// The SSHSIG namespace of every statement, so that no signature made for another purpose counts.
@@ -29,8 +29,64 @@ pub struct Signer {
     pub proof: Proof,
 }
 
-/// Checks an armoured SSHSIG against the key that it carries.
+/// A key as a policy lists it.
+#[derive(Debug, Clone)]
+pub enum AnyKey {
+    Ssh(PublicKey),
+    Passkey(Passkey),
+}
+
+impl Proof {
+    /// Security keys and passkeys both speak FIDO, and sign the same byte of flags.
+    pub(super) fn of_flags(flags: u8) -> Self {
+        const TOUCHED: u8 = 0x01;
+        const USER_VERIFIED: u8 = 0x04;
+        match (flags & TOUCHED != 0, flags & USER_VERIFIED != 0) {
+            (true, true) => Self::Verified,
+            (true, false) => Self::Presence,
+            (false, _) => Self::Software,
+        }
+    }
+}
+
+impl AnyKey {
+    pub fn id(&self) -> KeyId {
+        match self {
+            Self::Ssh(key) => KeyId::of(key.key_data()),
+            Self::Passkey(passkey) => passkey.id(),
+        }
+    }
+
+    pub fn can_prove_presence(&self) -> bool {
+        !matches!(self, Self::Ssh(key) if !is_security_key(key.key_data()))
+    }
+
+    /// As it is written in a policy.
+    pub fn line(&self) -> String {
+        match self {
+            Self::Ssh(key) => key.to_string(),
+            Self::Passkey(passkey) => passkey.to_string(),
+        }
+    }
+}
+
+impl std::str::FromStr for AnyKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim_start_matches('\u{feff}').trim_start() {
+            line if line.starts_with("passkey") => line.parse().map(Self::Passkey),
+            _ => parse_public_key(text).map(Self::Ssh),
+        }
+    }
+}
+
+/// Checks an armoured SSHSIG, or a passkey's assertion in JSON, against the key that it carries.
 pub fn verify(armoured: &[u8], namespace: &str, message: &[u8]) -> Result<Signer, String> {
+    if armoured.starts_with(b"{") {
+        let assertion = serde_json::from_slice::<Assertion>(armoured);
+        return assertion.map_err(|cause| format!("not a passkey's assertion: {cause}"))?.verify(message);
+    }
     let signature = SshSig::from_pem(armoured).map_err(|cause| format!("not an SSH signature: {cause}"))?;
     if signature.namespace() != namespace {
         return Err(format!("expected a signature for `{namespace}`, found one for `{}`", signature.namespace()));
@@ -68,17 +124,12 @@ pub fn parse_public_key(text: &str) -> Result<PublicKey, String> {
 
 /// `ssh-keygen -Y verify` and the ssh-key crate both accept an untouched signature, so the flags are read here.
 fn proof(signature: &SshSig) -> Proof {
-    const TOUCHED: u8 = 0x01;
-    const USER_VERIFIED: u8 = 0x04;
     // Only a security key signs its flags: after any other key's signature, the same bytes would mean nothing.
     let key = signature.public_key();
-    let flags = match signature.signature_bytes().last_chunk::<5>() {
-        Some([flags, ..]) if is_security_key(key) && signature.algorithm() == key.algorithm() => *flags,
-        _ => 0,
-    };
-    match (flags & TOUCHED != 0, flags & USER_VERIFIED != 0) {
-        (true, true) => Proof::Verified,
-        (true, false) => Proof::Presence,
-        (false, _) => Proof::Software,
+    match signature.signature_bytes().last_chunk::<5>() {
+        Some([flags, ..]) if is_security_key(key) && signature.algorithm() == key.algorithm() => {
+            Proof::of_flags(*flags)
+        }
+        _ => Proof::Software,
     }
 }

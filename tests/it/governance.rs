@@ -185,3 +185,20 @@ fn recover_is_the_way_out_of_a_locked_policy_and_shows_in_the_ledger() {
     world.approve("bob", &id).refused("revoked");
     world.approve("mallory", &id).ok();
 }
+
+#[test]
+fn an_adoption_covers_one_head_for_a_while_and_once() {
+    let world = World::new();
+    let first = world.commit("a", "1");
+    world.bypass("refs/heads/main", &first);
+    let adoption = world.draft("bob", &["adopt", "main", "--yes"]);
+    world
+        .submit(&world.resign(&adoption, "bob", |adoption| adoption["expires_at"] = "2020-01-01T00:00:00Z".into()))
+        .refused("expired");
+    world.bypass("refs/heads/main", &world.commit("b", "2"));
+    world.submit(&adoption).refused("stale-head");
+    world.bypass("refs/heads/main", &first);
+    world.submit(&adoption).ok();
+    world.bypass("refs/heads/main", "HEAD");
+    world.submit(&adoption).refused("already-used");
+}

@@ -14,6 +14,7 @@ mod keys;
 mod laws;
 mod model;
 mod notify;
+mod page;
 mod queue;
 mod tiers;
 mod traps;

@@ -101,7 +101,7 @@ fn on_a_real_gitea_a_drill_passes_and_doctor_finds_each_way_round_the_gate() {
 }
 
 #[test]
-fn a_pull_requests_landing_verifies_and_the_listener_shows_the_report_to_those_signed_in() {
+fn a_pull_requests_landing_verifies() {
     let world = World::on_github(MAIN, &[], &[]);
     let commit = world.commit("a", "1");
     let id = world.request_of(world.open_pull("outsider", |_| ())).unwrap();
@@ -109,8 +109,4 @@ fn a_pull_requests_landing_verifies_and_the_listener_shows_the_report_to_those_s
     world.settle();
     let found = world.verify(&[&commit, "--ref", "main", "--json"]).json();
     assert_eq!((&found["commit"]["approvals"][0]["by"]["name"], &found["unexamined"]), (&json!("bob"), &json!(0)));
-    let page = "/report?remote=127.0.0.1/acme/shop";
-    let (status, html) = world.call(page, b"");
-    assert!(status == 200 && html.contains("<td>bob</td>"), "{html}");
-    assert_eq!(world.listener().get(page).unwrap().0, 403);
 }
