@@ -193,7 +193,8 @@ impl Pass<'_> {
             let mut moved = Vec::new();
             for name in names {
                 let (lane, found) = (book.lane(&name)?, self.repo.head(name.as_str())?);
-                if found != *lane.frozen.as_ref().map_or(&lane.head, |frozen| &frozen.found) {
+                // While it is frozen, the forge is asked again who moved it: it may not have known at first.
+                if found != lane.head || lane.frozen.is_some() {
                     moved.push((lane.claims.iter().any(|claim| claim.of.new == found), name, found));
                 }
             }

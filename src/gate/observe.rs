@@ -77,7 +77,9 @@ impl Session<'_> {
         let commits = commit(new).and_then(|tip| objects.range(&tip, commit(old).or(default).as_ref().as_slice()).ok());
         let tag = Some(new.clone()).filter(|new| commit(new).is_some_and(|commit| commit != *new));
         let each = |id: ObjectId| contributions(objects, &self.book, &id, &[]).unwrap_or_default();
-        commits.into_iter().flatten().chain(tag).flat_map(each).collect()
+        // A rollback brings no commit, but whoever is known to have pushed its target is behind it all the same.
+        let movers = pushers(&self.book, new.as_str(), &[]).into_iter().flatten();
+        commits.into_iter().flatten().chain(tag).flat_map(each).chain(movers).collect()
     }
 }
 

@@ -9,9 +9,9 @@ use super::Gate;
 use super::charter::Decree;
 use crate::error::{Error, Result};
 use crate::git::Repo;
-use crate::judge::Listing;
+use crate::judge::{Lane, Listing};
 use crate::ledger::{Book, Event, PolicySource};
-use crate::statement::{Adoption, Digest, RefName, Request, Signed, Statement};
+use crate::statement::{Adoption, Digest, ObjectId, RefName, Request, Signed, Statement};
 
 pub struct Session<'a> {
     pub(super) gate: &'a Gate,
@@ -98,9 +98,7 @@ impl Session<'_> {
             }
             self.end_stale_requests(name, Some(&claim.listing))?;
         } else if found != *lane.frozen.as_ref().map_or(&lane.head, |frozen| &frozen.found) {
-            let people = self.people_between(&lane.head, &found);
-            self.book
-                .record(Event::UnapprovedMove { name: name.clone(), expected: lane.head, found, people }, self.now)?;
+            self.freeze(lane, found)?;
         }
         self.book.expire(name, self.now)
     }
@@ -139,11 +137,27 @@ impl Session<'_> {
     /// Refs with open requests are read in every session. This reads the one that a statement may add to them.
     pub(super) fn read_back_for(&mut self, signed: &Signed) -> Result<()> {
         match signed.statement() {
-            Statement::Request(Request { name, .. }) | Statement::Adoption(Adoption { name, .. }) => {
-                self.read_back(name)
+            Statement::Request(Request { name, .. }) => self.read_back(name),
+            Statement::Adoption(Adoption { name, .. }) => {
+                self.read_back(name)?;
+                // A forge may say who moved a ref only after the gate has found it moved.
+                let lane = self.book.lane(name)?;
+                lane.frozen.clone().map_or(Ok(()), |frozen| self.freeze(lane, frozen.found))
             }
             _ => Ok(()),
         }
+    }
+
+    /// Records where a ref was found and who is behind that, unless the ledger has both already.
+    fn freeze(&mut self, lane: Lane, found: ObjectId) -> Result<()> {
+        let mut people = self.people_between(&lane.head, &found);
+        // Moving it on, or back, clears nobody.
+        people.extend(lane.frozen.iter().flat_map(|frozen| frozen.people.clone()));
+        if lane.frozen.is_none_or(|frozen| frozen.found != found || frozen.people != people) {
+            self.book
+                .record(Event::UnapprovedMove { name: lane.name, expected: lane.head, found, people }, self.now)?;
+        }
+        Ok(())
     }
 
     /// A copy whose work is never saved.

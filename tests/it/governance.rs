@@ -202,3 +202,18 @@ fn an_adoption_covers_one_head_for_a_while_and_once() {
     world.bypass("refs/heads/main", "HEAD");
     world.submit(&adoption).refused("already-used");
 }
+
+#[test]
+fn whoever_is_later_found_behind_a_bypass_cannot_adopt_it_even_if_it_was_a_rollback() {
+    let world = World::new();
+    let old = world.main();
+    world.land(&world.propose("a", "1"));
+    world.bypass("refs/heads/main", &old);
+    world.cs("carol", &["adopt", "main", "--yes"]).refused("missing-role");
+    // As the listener does when a forge's word arrives.
+    let repo = countersign::git::Repo::open(&world.path("shop.git")).unwrap();
+    let gate = countersign::gate::Gate::of(&repo).unwrap();
+    gate.note(&repo, |session| session.remember_pusher(&["git:bob".to_owned()], [old.as_str()])).unwrap();
+    assert!(world.cs("bob", &["adopt", "main", "--yes"]).refused("self-approval").contains("bob is its pusher"));
+    world.cs("alice", &["adopt", "main", "--yes"]).ok();
+}

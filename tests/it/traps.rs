@@ -126,7 +126,10 @@ fn a_file_added_and_removed_within_the_range_is_shown_and_selects_rules() {
     world.commit("a", "1");
     let id = world.request("helper", &[]);
     let shown = world.approve("bob", &id).ok();
-    assert!(shown.contains("secrets/key  +1 -0 (new)  ! touched only in between") && shown.contains("+hunter2"), "{shown}");
+    assert!(
+        shown.contains("secrets/key  +1 -0 (new)  ! touched only in between") && shown.contains("+hunter2"),
+        "{shown}"
+    );
     world.promote(&id).refused("quorum-not-met");
 }
 

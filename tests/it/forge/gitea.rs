@@ -67,6 +67,11 @@ fn on_a_real_gitea_only_receipts_move_main_and_an_admins_bypass_is_caught() {
     assert_eq!(world.entries("unapproved-move")[0]["found"], story.main());
     world.commit("d", "1");
     world.cs("helper", &["request"]).refused("frozen");
+    let feed = || gitea.call("bob", &format!("GET {SHOP}/activities/feeds?limit=50"), Value::Null);
+    let is_the_merge = |each: &Value| {
+        each["ref_name"] == "refs/heads/main" && each["content"].as_str().unwrap().contains(&story.main())
+    };
+    eventually("Gitea knows who merged it", || feed().as_array().unwrap().iter().any(is_the_merge).then_some(()));
     assert!(world.cs("bob", &["adopt", "main", "--yes"]).refused("self-approval").contains("bob is its pusher"));
 
     // Gitea sends no delivery for a rename, so it is found by the next pass.
