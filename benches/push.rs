@@ -59,12 +59,16 @@ fn set_up(scenario: &Scenario, peer: &Path) -> World {
     std::fs::write(world.path("signers"), format!("bob {}\n", world.public_key("bob"))).unwrap();
     world
         .sh(&format!(
-            "for copy in plain bash; do cp -r ../shop.git ../$copy.git; git remote add $copy ../$copy.git; done
+            "for copy in plain bash idle; do cp -r ../shop.git ../$copy.git; git remote add $copy ../$copy.git; done
          install -D {} ../bash.git/hooks/pre-receive && cp ../signers ../bash.git/allowed_signers
          git -C ../bash.git config receive.advertisePushOptions true",
             peer.display()
         ))
         .ok();
+    // The floor: two stubs that start the program, which then does nothing.
+    for hook in ["pre-receive", "post-receive"] {
+        world.script(&format!("idle.git/hooks/{hook}"), &format!("exec '{BINARY}' --version >/dev/null"));
+    }
     let mut policy = world.policy(MAIN);
     for n in 0..scenario.rules {
         writeln!(policy, "[[rules]]\nrefs = ['refs/heads/main']\npaths = ['team{n}/**', '**/*.x{n}']\napprovals = 2")
@@ -81,7 +85,7 @@ fn set_up(scenario: &Scenario, peer: &Path) -> World {
     world
 }
 
-/// One change goes to a topic branch and then to main, on each of the three servers.
+/// One change goes to a topic branch and then to main, on each of the four servers.
 fn play(world: &World, round: usize, times: &mut Times) {
     let mut time = |what: &'static str, program: &str, args: &[&str]| {
         let mut command = world.command(program);
@@ -91,8 +95,13 @@ fn play(world: &World, round: usize, times: &mut Times) {
         run.ok()
     };
     let (old, new) = (world.main(), world.commit(&format!("src/file{}", round % 7), &format!("{round}\n").repeat(20)));
-    let mut open = [("open, no gate", "plain"), ("open, shell hook", "bash"), ("open, countersign", "origin")];
-    open.rotate_left(round % 3);
+    let mut open = [
+        ("open, no gate", "plain"),
+        ("open, shell hook", "bash"),
+        ("open, countersign", "origin"),
+        ("open, floor", "idle"),
+    ];
+    open.rotate_left(round % 4);
     for (what, remote) in open {
         time(what, "git", &["push", "-q", remote, "HEAD:refs/heads/topic"]);
     }
@@ -106,8 +115,13 @@ fn play(world: &World, round: usize, times: &mut Times) {
         .ok();
     let option = format!("--push-option=receipt={receipt}");
 
-    let mut protected = [("no gate", &["plain"][..]), ("shell hook", &[&option, "bash"]), ("countersign", &["origin"])];
-    protected.rotate_left(round % 3);
+    let mut protected = [
+        ("no gate", &["plain"][..]),
+        ("shell hook", &[&option, "bash"]),
+        ("countersign", &["origin"]),
+        ("floor", &["idle"]),
+    ];
+    protected.rotate_left(round % 4);
     for (what, to) in protected {
         time(what, "git", &[&["push", "-q"], to, &["HEAD:refs/heads/main"]].concat());
     }
@@ -124,6 +138,7 @@ fn report(name: &str, mut times: Times) {
         gate - plain,
         (gate - plain) / (shell - plain)
     );
+    println!("  two hooks that only start the program: +{:.1}", median("floor") - plain);
     let plain = median("open, no gate");
     println!(
         "  unprotected push: no gate {plain:.1}, shell hook +{:.1}, countersign +{:.1}",

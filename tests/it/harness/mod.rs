@@ -39,15 +39,8 @@ pub fn skip(why: &str) {
 
 /// Asks until there is an answer, for a minute at most.
 #[track_caller]
-pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
-    let started = std::time::Instant::now();
-    loop {
-        if let Some(answer) = ask() {
-            return answer;
-        }
-        assert!(started.elapsed().as_secs() < 60, "it never happened");
-        std::thread::sleep(std::time::Duration::from_millis(50));
-    }
+pub fn eventually<T>(ask: impl FnMut() -> Option<T>) -> T {
+    listener::eventually("there was an answer", ask)
 }
 
 /// A folder of public test files that are kept outside the project.
