@@ -238,3 +238,12 @@ fn concurrent_pushers_land_each_move_once() {
     assert_one_chain(&world, &start, &ids);
     assert!(world.entries("unapproved-move").is_empty());
 }
+
+#[test]
+fn a_denied_commit_that_changes_no_file_is_still_refused_under_a_descendant() {
+    let world = World::new();
+    world.sh("git commit -q --allow-empty -m 'The password is hunter2'").ok();
+    world.cs("bob", &["deny", &world.request("helper", &[]), "-m", "no"]).ok();
+    world.commit("a", "1");
+    world.cs("helper", &["request"]).refused("denied");
+}
