@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use clap::Args;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::args::{InitArgs, NotifyArgs, RecoverArgs};
 use super::output::Output;
 use super::policy::read;
 use crate::error::{Context, Error, Result};
@@ -14,8 +14,68 @@ use crate::gate::{Enrolled, GATE_SETTING, Gate, Recovery, Setup};
 use crate::git::Repo;
 use crate::hook::install;
 use crate::policy::Policy;
+use crate::statement::{RefName, Remote, RepositoryId};
 
 const DEFAULT_GATE: &str = "countersign";
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// The bare repository
+    #[arg(value_name = "BARE-REPO", required_unless_present = "forge")]
+    pub repository: Option<PathBuf>,
+    /// The first policy; a gate that has one needs none
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// The URL that people clone, which every receipt names
+    #[arg(long, value_name = "URL", value_parser = Remote::from_url)]
+    pub remote: Option<Remote>,
+    /// The gate's folder; repositories that name the same one share one policy [default: BARE-REPO/countersign]
+    #[arg(long, value_name = "DIR")]
+    pub gate: Option<PathBuf>,
+    /// The ref that carries changes to the policy [default: the default branch]
+    #[arg(long, value_name = "REF")]
+    pub policy_ref: Option<RefName>,
+    /// Keep the identity that the repository had at this path
+    #[arg(long, value_name = "PATH")]
+    pub moved_from: Option<PathBuf>,
+    #[command(flatten)]
+    pub forge: super::forge::ForgeArgs,
+}
+
+#[derive(Args)]
+pub struct RecoverArgs {
+    /// The bare repository
+    #[arg(value_name = "BARE-REPO", default_value = ".")]
+    pub repository: PathBuf,
+    /// Why, for the ledger
+    #[arg(short, long, value_name = "TEXT")]
+    pub message: String,
+    /// Put this policy in force for the whole gate, without approval
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct NotifyArgs {
+    /// Any bare repository of the gate
+    #[arg(value_name = "BARE-REPO", default_value = ".")]
+    pub bare: PathBuf,
+    /// The gate's folder, in place of a repository
+    #[arg(long, value_name = "DIR", conflicts_with = "bare")]
+    pub gate: Option<PathBuf>,
+    /// POST each message to this URL
+    #[arg(long, group = "receiver")]
+    pub url: Option<String>,
+    /// Run this shell command with each message on its standard input
+    #[arg(long, group = "receiver")]
+    pub command: Option<String>,
+    /// Tell nobody
+    #[arg(long, group = "receiver")]
+    pub off: bool,
+    /// Deliver only this repository's messages
+    #[arg(long, value_name = "ID", conflicts_with = "receiver")]
+    pub repository: Option<RepositoryId>,
+}
 
 pub fn init(args: InitArgs, output: &Output) -> Result<()> {
     let policy = args.policy.as_deref().map(read).transpose()?;

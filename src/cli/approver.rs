@@ -1,8 +1,9 @@
 //! What humans run: `list`, `show`, `approve`, the other rulings, `revoke-key` and `adopt`.
 
+use clap::Args;
 use jiff::SignedDuration;
 
-use super::args::{AdoptArgs, ApproveArgs, At, RulingArgs, ShowArgs, Signing};
+use super::args::{At, Named, Signing};
 use super::diff::{self, BOLD, WARNING};
 use super::output::Output;
 use super::render;
@@ -11,9 +12,70 @@ use super::send::{Sent, sign_and_send};
 use crate::client::{Client, SigningKey};
 use crate::error::Result;
 use crate::judge::{State, Ticket};
+use crate::policy::parse_duration;
 use crate::server::decide_in_browser;
 use crate::statement::{Decision, Statement};
 use crate::text::listed;
+
+#[derive(Args)]
+pub struct ShowArgs {
+    #[command(flatten)]
+    pub named: Named,
+    /// Show only its attachments, in full
+    #[arg(long)]
+    pub evidence: bool,
+}
+
+#[derive(Args)]
+pub struct ApproveArgs {
+    /// The requests, in the order that they should land
+    #[arg(required = true, value_name = "ID")]
+    pub ids: Vec<String>,
+    /// Let the approval die sooner than the rules would, such as 30m
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub expires: Option<SignedDuration>,
+    /// Sign without asking
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Go to the front of the queue; the moves that were there need approving again
+    #[arg(long)]
+    pub next: bool,
+    /// Read and decide in a browser, and sign with a passkey
+    #[arg(long, conflicts_with_all = ["expires", "yes", "next", "promote", "out", "message"])]
+    pub browser: bool,
+    /// Land them at once if the quorum is met
+    #[arg(long, conflicts_with = "out")]
+    pub promote: bool,
+    #[command(flatten)]
+    pub signing: Signing,
+}
+
+#[derive(Args)]
+pub struct RulingArgs {
+    /// The request's id, or its first digits
+    pub id: String,
+    #[command(flatten)]
+    pub signing: Signing,
+}
+
+#[derive(Args)]
+#[command(mut_arg("message", |arg| arg.required(true)))]
+pub struct ObjectionArgs {
+    #[command(flatten)]
+    pub ruling: RulingArgs,
+}
+
+#[derive(Args)]
+pub struct AdoptArgs {
+    /// The frozen ref
+    #[arg(value_name = "REF")]
+    pub name: String,
+    /// Sign without asking
+    #[arg(long, short)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub signing: Signing,
+}
 
 pub fn list(at: &At, output: &Output) -> Result<()> {
     let client = Client::open(&at.remote)?;

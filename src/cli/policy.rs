@@ -4,9 +4,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::args::{NewPolicyArgs, Person, PolicyCommand};
+use super::args::{At, Person};
 use super::output::{Output, print};
 use crate::client::{Client, Draft, git, read_any_key};
 use crate::error::{Context, Error, Result};
@@ -15,6 +16,64 @@ use crate::policy::{Enrolment, Kind, MAX_POLICY_BYTES, POLICY_PATH, Policy, enro
 use crate::server::{Venue, make_passkey};
 use crate::statement::AnyKey;
 use crate::text::{listed, quoted};
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Start a policy file
+    #[command(after_help = "Example: countersign policy new --solo --key ~/.ssh/id_ed25519_sk.pub")]
+    New(NewPolicyArgs),
+    /// Add a person, an agent or a key to a policy file
+    #[command(after_help = "Example: countersign policy add alice alice.pub --email alice@example.com --role admin")]
+    #[command(mut_arg("name", |arg| arg.required(false).required_unless_present("github")))]
+    #[command(mut_arg("public_key", |arg| arg.required_unless_present("github")))]
+    Add {
+        #[command(flatten)]
+        person: Person,
+        #[command(flatten)]
+        lookup: super::forge::LookupArgs,
+        /// The policy file
+        #[arg(long, default_value = POLICY_PATH)]
+        file: PathBuf,
+    },
+    /// Check a policy file, and say in plain words what it means
+    #[command(after_help = "Example: countersign policy check")]
+    Check {
+        /// The policy file
+        #[arg(default_value = POLICY_PATH)]
+        file: PathBuf,
+        /// The same, as `policy add` spells it
+        #[arg(long = "file", value_name = "FILE", conflicts_with = "file", hide = true)]
+        named: Option<PathBuf>,
+    },
+    /// Print the policy in force
+    #[command(after_help = "Example: countersign policy show > .countersign/policy.toml")]
+    Show(At),
+}
+
+#[derive(Args)]
+pub struct NewPolicyArgs {
+    /// The policy file
+    #[arg(default_value = POLICY_PATH)]
+    pub file: PathBuf,
+    /// A branch or a full ref pattern to protect [default: in a clone, origin's default branch; else main]
+    #[arg(long, value_name = "REF")]
+    pub protect: Vec<String>,
+    /// For one developer and her agent: makes the agent's key, and lets her approve what it requests
+    #[arg(long, requires = "own_key")]
+    pub solo: bool,
+    /// With --solo: your security key's .pub file
+    #[arg(long, value_name = "FILE", requires = "solo", group = "own_key")]
+    pub key: Option<PathBuf>,
+    /// With --solo: make a passkey in a browser, in place of a security key
+    #[arg(long, requires = "solo", group = "own_key")]
+    pub browser: bool,
+    /// With --solo: your email [default: git's user.email]
+    #[arg(long, requires = "solo")]
+    pub email: Option<String>,
+    /// With --solo: the agent's key, made if it is missing [default: ~/.ssh/countersign_agent]
+    #[arg(long, value_name = "FILE", requires = "solo")]
+    pub agent_key: Option<PathBuf>,
+}
 
 pub fn run(command: &PolicyCommand, output: &Output) -> Result<()> {
     match command {

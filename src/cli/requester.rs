@@ -1,14 +1,57 @@
 //! `request`, `enrol`, `wait` and `promote`.
 
+use std::path::PathBuf;
+
+use clap::Args;
 use jiff::SignedDuration;
 use serde_json::json;
 
-use super::args::{Named, Person, RequestArgs, Signing, WaitArgs};
+use super::args::{Named, Person, Signing};
 use super::output::Output;
 use super::send::sign_and_send;
 use crate::client::{Ask, Client, Draft, SigningKey, Snapshot, Summary, Until};
 use crate::error::Result;
+use crate::policy::parse_duration;
 use crate::statement::{Digest, Move, Statement};
+
+#[derive(Args)]
+pub struct RequestArgs {
+    /// The commit or tag
+    #[arg(default_value = "HEAD")]
+    pub rev: String,
+    /// The protected ref [default: the tag itself if it is protected, else the default branch]
+    #[arg(long, value_name = "REF")]
+    pub to: Option<String>,
+    /// Ask to delete the ref
+    #[arg(long, requires = "to", conflicts_with_all = ["rev", "rewrite"])]
+    pub delete: bool,
+    /// Ask to replace the ref's history, as in a rollback
+    #[arg(long)]
+    pub rewrite: bool,
+    /// Attach a file, such as a test log; it is bound by digest and shown to the approver
+    #[arg(long, value_name = "FILE")]
+    pub evidence: Vec<PathBuf>,
+    /// Block until it is approved, then land it
+    #[arg(long, conflicts_with = "out")]
+    pub wait: bool,
+    /// Give up waiting after this long, with exit status 3
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "wait")]
+    pub timeout: Option<SignedDuration>,
+    #[command(flatten)]
+    pub signing: Signing,
+}
+
+#[derive(Args)]
+pub struct WaitArgs {
+    #[command(flatten)]
+    pub named: Named,
+    /// Land it once it is approved
+    #[arg(long)]
+    pub promote: bool,
+    /// Give up after this long, with exit status 3
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<SignedDuration>,
+}
 
 pub fn request(args: &RequestArgs, output: &Output) -> Result<()> {
     let signing = &args.signing;

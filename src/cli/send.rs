@@ -1,14 +1,28 @@
 //! Signs a draft, then sends it or writes it out.
 
+use std::path::PathBuf;
+
+use clap::Args;
 use serde_json::{Value, json};
 
-use super::args::{Signing, SubmitArgs};
+use super::args::{At, Signing};
 use super::output::Output;
 use crate::client::{Client, Draft, SigningKey};
 use crate::error::{Context, Result};
 use crate::gate::Outcome;
 use crate::statement::{Digest, MAX_ENVELOPE_BYTES};
 use crate::text::quoted;
+
+#[derive(Args)]
+pub struct SubmitArgs {
+    /// The signed statement
+    pub file: PathBuf,
+    /// A file that the request binds
+    #[arg(long, value_name = "FILE")]
+    pub evidence: Vec<PathBuf>,
+    #[command(flatten)]
+    pub at: At,
+}
 
 pub struct Sent {
     pub id: Digest,
