@@ -5,6 +5,7 @@
 
 mod admission;
 mod book;
+pub mod database;
 mod entry;
 mod events;
 mod hosted;
@@ -17,8 +18,9 @@ mod view;
 
 pub use admission::{Look, Question};
 pub use book::{Book, Header, policy};
+pub use database::Transaction;
 pub use entry::{Entry, Event, FORMAT, Heads, PolicySource};
 pub use rows::{Record, Rows};
-pub use store::{Store, Transaction};
+pub use store::{Store, schema};
 pub use stream::{Chain, StreamLine, blob_line};
 pub use view::View;
