@@ -1,11 +1,12 @@
 //! A protected git ref moves only when a human, other than those who made the change, has signed exactly that move.
 //!
 //! Imports point down this list only: `cli`; `doctor`; `hook`, `server`; `client`; `forge`, `audit`;
-//! `gate`; `ledger`, `git`; `judge`, `policy`, `statement`; `error`, `text`.
+//! `gate`; `ledger`, `git`; `judge`, `policy`, `statement`; `disk`; `error`, `text`.
 
 pub mod audit;
 pub mod cli;
 pub mod client;
+pub mod disk;
 pub mod doctor;
 pub mod error;
 pub mod forge;

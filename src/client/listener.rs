@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::workspace::command;
 use super::{Client, SigningKey, git};
+use crate::disk::{self, Mode};
 use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::forge::check_url;
 use crate::gate::notify::http_agent;
@@ -107,14 +108,7 @@ impl Client {
         })?;
         let token = SignIn::token(url, jiff::Timestamp::now(), |bytes| key.sign_bytes(SIGN_IN_NAMESPACE, bytes))?;
         let listener = Listener::admitted(url, remote, token)?;
-        let write = || -> std::io::Result<()> {
-            std::fs::create_dir_all(self.folder())?;
-            // Made so that only its owner can read it.
-            let mut file = tempfile::NamedTempFile::new_in(self.folder())?;
-            file.write_all(listener.token.as_bytes())?;
-            Ok(file.into_temp_path().persist(self.token_path())?)
-        };
-        write().context(self.token_path().display()).map(|()| listener)
+        disk::replace(&self.token_path(), listener.token.as_bytes(), Mode::PRIVATE).map(|()| listener)
     }
 
     fn listener_url(&self) -> Result<Option<String>> {

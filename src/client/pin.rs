@@ -1,11 +1,11 @@
 //! What the client remembers of a gate from first use, as ssh remembers a host.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::Client;
+use crate::disk::{self, Mode};
 use crate::error::{Code, Context, Refusal, Result};
 use crate::statement::{Checkpoint, Envelope, KeyId, RefName, Remote};
 use crate::text::quoted;
@@ -74,14 +74,7 @@ impl Client {
     }
 
     fn write_pin(&self, pin: &Pin) -> Result<()> {
-        let write = || -> std::io::Result<()> {
-            std::fs::create_dir_all(self.folder())?;
-            let mut file = tempfile::NamedTempFile::new_in(self.folder())?;
-            file.write_all(&serde_json::to_vec(pin)?)?;
-            file.as_file().sync_all()?;
-            Ok(file.into_temp_path().persist(self.pin_path())?)
-        };
-        write().context(format_args!("cannot write {}", self.pin_path().display()))
+        disk::replace(&self.pin_path(), &serde_json::to_vec(pin).context("cannot write the pin")?, Mode::PRIVATE)
     }
 
     fn pin_path(&self) -> PathBuf {

@@ -1,6 +1,5 @@
 //! What ties a mirror to its forge. It names the files that hold secrets, and holds none itself.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::app::App;
 use super::{Forge, gitea, github};
+use crate::disk::{self, Mode};
 use crate::error::{Context, Result};
 use crate::gate::MIRRORS;
 use crate::statement::RepositoryId;
@@ -49,13 +49,8 @@ impl Link {
     }
 
     pub(super) fn write(&self, mirror: &Path) -> Result<()> {
-        let write = || -> std::io::Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(mirror)?;
-            file.write_all(&serde_json::to_vec_pretty(self)?)?;
-            file.as_file().sync_all()?;
-            Ok(file.into_temp_path().persist(mirror.join(LINK_FILE))?)
-        };
-        write().context(format_args!("cannot write {LINK_FILE} in {}", mirror.display()))
+        let json = serde_json::to_vec_pretty(self).context(LINK_FILE)?;
+        disk::replace(&mirror.join(LINK_FILE), &json, Mode::PRIVATE)
     }
 }
 

@@ -1,11 +1,10 @@
 //! The gate's own key, which signs checkpoints and the requests of pull requests, and nothing that could count as an approval.
 
-use std::io::Write;
-
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
 use super::Gate;
+use crate::disk::{self, Mode};
 use crate::error::{Context, Result};
 use crate::statement::{Envelope, KeyId, NAMESPACE, Statement};
 
@@ -25,7 +24,6 @@ impl Gate {
 
     /// Makes the key unless there is one. Whoever may write the gate's folder may read it.
     pub(super) fn make_key(&self, mode: u32) -> Result<()> {
-        use std::os::unix::fs::PermissionsExt;
         let path = self.folder.join(KEY_FILE);
         if path.exists() {
             return Ok(());
@@ -33,17 +31,7 @@ impl Gate {
         let key = PrivateKey::from(Ed25519Keypair::from_seed(&random()?))
             .to_openssh(LineEnding::LF)
             .context("cannot make the gate's key")?;
-        let write = || {
-            let mut file = tempfile::Builder::new()
-                .permissions(std::fs::Permissions::from_mode(0o600))
-                .tempfile_in(&self.folder)?;
-            file.write_all(key.as_bytes())?;
-            file.as_file().set_permissions(std::fs::Permissions::from_mode(mode))?;
-            file.as_file().sync_all()?;
-            file.persist_noclobber(&path)?;
-            std::fs::File::open(&self.folder)?.sync_all()
-        };
-        write().context(format_args!("cannot write {}", path.display()))
+        disk::create(&path, key.as_bytes(), Mode::Exactly(mode))
     }
 
     fn key(&self) -> Result<&PrivateKey> {

@@ -1,12 +1,12 @@
 //! Puts the stubs where git will run them, and keeps the hooks that are there.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::Hook;
+use crate::disk::{self, Mode};
 use crate::error::{Context, Error, Result};
 use crate::git::Repo;
 use crate::text::quoted;
@@ -69,7 +69,8 @@ pub fn install(repo: &Repo, program: &Path) -> Result<Vec<String>> {
         }
         let stub =
             stub.replace(" @FLAGS@", if shared { " --shared" } else { "" }).replace("@COUNTERSIGN@", &quoted(program));
-        write_executable(&path, &stub).context(&failed)?;
+        // A push that found half a hook would be let through.
+        disk::replace(&path, stub.as_bytes(), Mode::Exactly(0o755))?;
         done.push(format!("installed {}", path.display()));
     }
     Ok(done)
@@ -81,16 +82,4 @@ pub fn is_ours(path: &Path) -> bool {
 
 fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-}
-
-/// By rename, so that no push finds half a hook, which would let it through.
-fn write_executable(path: &Path, text: &str) -> std::io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
-    file.as_file().sync_all()?;
-    file.into_temp_path().persist(path)?;
-    fs::File::open(folder)?.sync_all()
 }
