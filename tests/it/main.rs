@@ -16,5 +16,6 @@ mod model;
 mod notify;
 mod page;
 mod queue;
+mod stored;
 mod tiers;
 mod traps;
