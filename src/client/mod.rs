@@ -6,6 +6,7 @@ mod history;
 mod landing;
 mod listener;
 mod pin;
+mod push;
 mod reading;
 mod review;
 mod shown;
@@ -19,6 +20,7 @@ use std::path::PathBuf;
 
 pub use history::Scrutiny;
 pub use landing::Until;
+pub use push::push_to_itself;
 pub use reading::Reading;
 pub use shown::{Review, Shown, Since, Summary};
 pub use signing::{SigningKey, read_any_key, read_public_key};

@@ -6,11 +6,11 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use super::Client;
+use super::push::{git_failed, push};
 use super::workspace::command;
-use crate::error::{Code, Context, Error, Refusal, Result};
+use crate::error::{Context, Error, Result};
 use crate::gate::{CANDIDATE_SUFFIX, CHECKPOINT_FILE, INBOX, Outcome, STATEMENT_FILE, nonce};
 use crate::statement::{Digest, Envelope, Move, Request, Statement};
-use crate::text::{clip, visible};
 
 impl Client {
     /// Sends an envelope unexamined, and returns once the gate has said which entry holds it.
@@ -99,43 +99,12 @@ impl Client {
         }
     }
 
-    /// Returns what the gate's hooks printed, each line without its `countersign: `.
     pub(super) fn push(&self, args: &[String]) -> Result<Vec<String>> {
-        let mut push = command(&["-c", "color.remote=never", "push", "--quiet", "--no-follow-tags", "--no-signed"]);
-        let (flags, refspecs): (Vec<_>, Vec<_>) = args.iter().partition(|arg| arg.starts_with("--"));
-        let output = push
-            .args(flags)
-            .arg("--")
-            .arg(&self.remote)
-            .args(refspecs)
-            .stdin(Stdio::inherit())
-            .output()
-            .context("cannot run git")?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        let remote: Vec<String> =
-            said.lines().filter_map(|line| Some(line.strip_prefix("remote: ")?.trim_end().to_owned())).collect();
-        match Refusal::find_in(&remote) {
-            Some(refusal) => Err(refusal.into()),
-            None if output.status.success() => {
-                Ok(remote.iter().filter_map(|line| line.strip_prefix("countersign: ")).map(str::to_owned).collect())
-            }
-            None if said.contains("[remote rejected]") && said.contains("hook declined") => {
-                let next = "mend what that hook reports, then repeat the command";
-                Err(Refusal::new(
-                    Code::Declined,
-                    format!("another hook on {} declined the push", self.shown_remote()),
-                    next,
-                )
-                .with(remote)
-                .into())
-            }
-            None => Err(self.git_failed("push to", said.lines())),
-        }
+        push(command(&[]), &self.remote, &self.shown_remote(), args)
     }
 
     pub(super) fn git_failed<'a>(&self, doing: &str, said: impl Iterator<Item = &'a str>) -> Error {
-        let said: Vec<&str> = said.map(str::trim).filter(|line| !line.is_empty()).collect();
-        Error::Unknown(format!("git cannot {doing} {}: {}", self.shown_remote(), clip(&visible(said.join("; ")), 2000)))
+        git_failed(doing, &self.shown_remote(), said)
     }
 
     /// Law 12: a push that went through in silence proves only that no gate spoke.

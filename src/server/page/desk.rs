@@ -1,20 +1,18 @@
 //! What the page needs from whatever stands behind it, and how a listener provides that.
 
-use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::super::Server;
 use crate::audit::{Report, report_of};
-use crate::client::Reading;
-use crate::error::{Context, Error, Refusal, Result};
+use crate::client::{Reading, push_to_itself};
+use crate::error::{Context, Error, Result};
 use crate::forge::Due;
 use crate::gate::{Delivery, Gate, Outcome};
 use crate::git::Repo;
 use crate::ledger::{Book, Entry, Header};
-use crate::statement::{Digest, Envelope, KeyId, Move, Passkey, RepositoryId, Signed};
+use crate::statement::{Digest, Envelope, KeyId, Passkey, RepositoryId, Signed};
 
 /// How many entries are read at a time.
 const BATCH: u64 = 500;
@@ -171,22 +169,5 @@ impl Desk for Arc<Server> {
     fn report(&self, key: &KeyId, repository: &RepositoryId) -> Result<Report> {
         let (gate, repo) = self.open_for(key, repository)?;
         report_of(&gate, &repo, None, Timestamp::now())
-    }
-}
-
-/// A real push, so that the repository's hooks judge it as they would anyone's.
-fn push_to_itself(repository: &Path, of: &Move) -> Result<()> {
-    let [lease, refspec] = of.push_arguments();
-    let mut push = Command::new("git");
-    push.current_dir(repository).args(["--git-dir=.", "push", "--quiet", "--no-verify", &lease, ".", &refspec]);
-    let output = push.output().context("cannot run git")?;
-    let said: Vec<String> = String::from_utf8_lossy(&output.stderr)
-        .lines()
-        .map(|line| line.trim_start_matches("remote: ").trim_end().to_owned())
-        .collect();
-    match Refusal::find_in(&said) {
-        Some(refusal) => Err(refusal.into()),
-        None if output.status.success() => Ok(()),
-        None => Err(Error::Unknown(format!("git did not move {}: {}", of.name.short(), said.join("; ")))),
     }
 }
