@@ -105,7 +105,7 @@ impl Reading<'_> {
         let landing = match lane.queue.get(place.index).filter(|_| place.taken) {
             Some(slot) => recorded(ticket, &slot.of, slot.facts.base.clone()),
             None => gate::landing(objects, &self.book.question(ticket, &place.old))
-                .map_err(|failure| behind(failure, lane, place.index))?,
+                .map_err(|failure| behind(failure, ticket, lane, place.index))?,
         };
         let listing = objects.listing(&landing)?;
         let digest = self.book.rows.put_json_blob(&listing)?;
@@ -241,13 +241,20 @@ fn recorded(ticket: &Ticket, of: &Move, base: Option<ObjectId>) -> Landing {
 }
 
 /// A request may fit the head, and not fit what is queued on it.
-fn behind(failure: Error, lane: &Lane, index: usize) -> Error {
+fn behind(failure: Error, ticket: &Ticket, lane: &Lane, index: usize) -> Error {
     match (failure, index.checked_sub(1)) {
         (Error::Refused(refusal), Some(last)) => {
             let ahead = lane.queue[last].of.request.short();
-            let next = format!(
-                "run `countersign promote {ahead}`, which sends this one back to its requester; or approve this one with --next"
-            );
+            // A place with no approval is one that this same signature would take.
+            let next = match lane.queue[last].approvals.is_empty() {
+                true => format!(
+                    "run `countersign approve` without {}, which goes back to its requester once {ahead} has landed",
+                    ticket.id.short()
+                ),
+                false => format!(
+                    "run `countersign promote {ahead}`, which sends this one back to its requester; or approve this one with --next"
+                ),
+            };
             Refusal { next, ..refusal }.with([format!("that is the end of the queue, after request {ahead}")]).into()
         }
         (failure, _) => failure,

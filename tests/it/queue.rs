@@ -103,8 +103,11 @@ fn approving_again_shows_what_differs() {
 fn a_conflict_goes_back_to_the_requester_with_the_paths() {
     let world = World::new();
     let (one, other) = (world.propose("same", "1\n"), world.propose("same", "2\n"));
-    assert!(world.cs("bob", &["approve", &one, &other, "--yes"]).refused("conflict").contains(" in same"));
-    world.land(&one);
+    let said = world.cs("bob", &["approve", &one, &other, "--yes"]).refused("conflict");
+    assert!(said.contains(" in same") && said.contains(&format!("approve` without {}", &other[..8])), "{said}");
+    world.approve("bob", &one).ok();
+    assert!(world.approve("bob", &other).refused("conflict").contains(&format!("promote {}", &one[..8])));
+    world.promote(&one).ok();
     assert_eq!(world.state(&other), "stale");
     assert!(world.cs("", &["wait", &other]).refused("stale-head").contains(" in same"));
     assert!(world.cs("helper", &["request"]).refused("conflict").contains(" in same"));
