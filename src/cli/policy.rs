@@ -79,6 +79,7 @@ pub fn run(command: &PolicyCommand, output: &Output) -> Result<()> {
     match command {
         PolicyCommand::New(args) => new(args, output),
         PolicyCommand::Add { person, lookup, file } => {
+            let file = &located(file);
             let (mut text, mut name) = (read(file)?, String::new());
             let enrolments = match &lookup.github {
                 Some(login) => super::forge::enrolments(login, lookup, person, output)?,
@@ -96,7 +97,7 @@ pub fn run(command: &PolicyCommand, output: &Output) -> Result<()> {
             })
         }
         PolicyCommand::Check { file, named } => {
-            let explanation = explain(&Policy::parse(&read(named.as_ref().unwrap_or(file))?)?)?;
+            let explanation = explain(&Policy::parse(&read(&located(named.as_ref().unwrap_or(file)))?)?)?;
             output.result(&explanation, || in_words(&explanation))
         }
         PolicyCommand::Show(at) => {
@@ -124,6 +125,13 @@ pub fn enrolment(person: &Person, output: &Output) -> Result<Enrolment> {
     let name = person.name.as_ref().ok_or_else(|| Error::Usage("give NAME and KEY.pub".to_owned()))?;
     let key = key_for(name, person.public_key.as_deref(), &Venue { listen: person.listen, url: person.url.clone() })?;
     Ok(enrolment_of(person, name, key, output))
+}
+
+/// In a subfolder of a clone, the usual path means the clone's policy.
+fn located(file: &Path) -> PathBuf {
+    let look_up = file == Path::new(POLICY_PATH) && !file.exists();
+    let top = look_up.then(|| git(&["rev-parse", "--show-cdup"]).ok().flatten()).flatten();
+    Path::new(&top.unwrap_or_default()).join(file)
 }
 
 /// The key in `file`, or else a passkey that a browser makes now.

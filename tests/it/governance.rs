@@ -77,6 +77,17 @@ fn policy_check_says_who_can_approve_for_whom_and_whose_loss_would_lock_it() {
 }
 
 #[test]
+fn the_clones_policy_is_found_from_a_subfolder() {
+    let world = World::ungated("");
+    world.commit(POLICY, &world.policy(MAIN));
+    let add = "countersign policy add erin ~/keys/mallory.pub --software --role admin";
+    assert!(
+        world.sh(&format!("mkdir -p a/b && cd a/b && {add} >&2 && countersign policy check")).ok().contains("erin")
+    );
+    assert!(world.read(&format!("work/{POLICY}")).contains("erin"));
+}
+
+#[test]
 fn an_approval_that_lost_its_role_stays_dead_when_the_role_comes_back() {
     let world = World::with("role = 'maintainer'");
     world.commit("a", "1");
