@@ -1,5 +1,7 @@
 //! What a webhook delivery is about. It is told from the body alone, because no header is signed.
 
+use std::borrow::Cow;
+
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -85,15 +87,21 @@ struct Changes {
 impl Notice {
     /// Reads a JSON body, or a form with the JSON in `payload`. `None` for an event that is nothing to the gate.
     pub fn read(body: &[u8]) -> Result<Option<Self>, String> {
-        let form = (!body.trim_ascii_start().starts_with(b"{"))
-            .then(|| form_urlencoded::parse(body).find(|(name, _)| name == "payload"))
-            .map(|field| field.ok_or("expected a JSON object, or a form with one in `payload`"))
-            .transpose()?;
-        match serde_json::from_slice::<Payload>(form.as_ref().map_or(body, |(_, json)| json.as_bytes())) {
+        let json = Self::json_in(body).ok_or("expected a JSON object, or a form with one in `payload`")?;
+        match serde_json::from_slice::<Payload>(&json) {
             Ok(payload) => Ok(payload.notice()),
             Err(cause) if cause.is_data() => Ok(None),
             Err(cause) => Err(format!("the body is not JSON: {cause}")),
         }
+    }
+
+    /// The body itself, or a form's `payload`.
+    pub fn json_in(body: &[u8]) -> Option<Cow<'_, [u8]>> {
+        if body.trim_ascii_start().starts_with(b"{") {
+            return Some(body.into());
+        }
+        let (_, json) = form_urlencoded::parse(body).find(|(name, _)| name == "payload")?;
+        Some(json.into_owned().into_bytes().into())
     }
 }
 

@@ -1,5 +1,6 @@
 //! `POST /webhook`: check the signature, store, answer. The work comes after.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -32,7 +33,7 @@ async fn take(server: &Server, headers: &HeaderMap, body: Body) -> (StatusCode, 
             return (status, "unread", format!("a delivery may have {MAX_DELIVERY_BYTES} bytes, and take 60 s"));
         }
     };
-    let read = || is_signed(secret, &body, &signature).then(|| Notice::read(&body));
+    let read = || signed_part(secret, &body, &signature).map(|signed| Notice::read(&signed));
     // Hashing megabytes takes long enough to hold up the other deliveries on this thread.
     let notice = if room.num_permits() > 0 { tokio::task::block_in_place(read) } else { read() };
     drop((body, room));
@@ -55,6 +56,17 @@ async fn take(server: &Server, headers: &HeaderMap, body: Body) -> (StatusCode, 
 /// Gitea sends GitHub's header too.
 fn signature(headers: &HeaderMap) -> Option<Vec<u8>> {
     hex::decode(headers.get("x-hub-signature-256")?.as_bytes().strip_prefix(b"sha256=")?).ok()
+}
+
+/// GitHub signs a form as it is sent. Gitea signs only the JSON in it.
+fn signed_part<'a>(secret: &[u8], body: &'a [u8], signature: &[u8]) -> Option<Cow<'a, [u8]>> {
+    match is_signed(secret, body, signature) {
+        true => Some(body.into()),
+        false if body.starts_with(b"payload=") => {
+            Notice::json_in(body).filter(|json| is_signed(secret, json, signature))
+        }
+        false => None,
+    }
 }
 
 /// In constant time.

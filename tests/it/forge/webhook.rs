@@ -30,11 +30,13 @@ fn only_a_body_with_its_own_signature_is_taken_and_no_header_is_believed() {
         assert_eq!(post(bad, &body), 401, "{bad}");
     }
     assert_eq!(post(&good, b"{ not JSON"), 401, "the signature comes before any parsing");
+    assert_eq!(post(&signature(SECRET, b"{}"), &as_form(&body)), 401);
     assert_eq!(world.request_of(number), None);
     assert_eq!(post(&signature(SECRET, b"{ not JSON"), b"{ not JSON"), 400);
     assert_eq!(post(&signature(SECRET, &as_form(&body)), &as_form(&body)), 202);
     assert!(world.request_of(number).is_some());
-    assert_eq!(world.listener().metric("deliveries_total{outcome=\"bad_signature\"}"), 6);
+    assert_eq!(post(&good, &as_form(&body)), 202, "Gitea signs the JSON, and not the form");
+    assert_eq!(world.listener().metric("deliveries_total{outcome=\"bad_signature\"}"), 7);
     assert!(!world.listener().log().contains(SECRET));
 }
 
