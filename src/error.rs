@@ -27,6 +27,14 @@ impl Error {
         }
     }
 
+    /// How it is told in JSON.
+    pub fn document(&self) -> serde_json::Value {
+        match self {
+            Self::Refused(refusal) => serde_json::json!(refusal),
+            Self::Usage(cause) | Self::Unknown(cause) => serde_json::json!({"error": cause}),
+        }
+    }
+
     /// The gate is closed on failure: whatever went wrong, the pusher is refused.
     pub fn into_refusal(self) -> Refusal {
         match self {

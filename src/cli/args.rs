@@ -12,6 +12,7 @@ use crate::policy::{Kind, parse_duration};
 #[derive(Parser)]
 #[command(
     name = "countersign",
+    bin_name = "countersign",
     version,
     after_help = "Exit status: 0 done, 1 refused, 2 wrong usage, 3 could not find out.\nExample: countersign demo"
 )]
@@ -45,6 +46,9 @@ pub enum Command {
     /// Take back a request (its requester, her supervisor or an admin)
     #[command(after_help = "Example: countersign withdraw 9c41d2e0")]
     Withdraw(super::approver::RulingArgs),
+    /// Offer request, status, wait and promote to an agent, as an MCP server on standard input and output
+    #[command(after_help = "Example: countersign mcp ~/shop --key ~/.ssh/countersign_agent")]
+    Mcp(super::mcp::McpArgs),
     /// List the open requests, each ref's queue first
     #[command(after_help = "Example: countersign list --json")]
     List(At),
@@ -145,6 +149,14 @@ pub enum Command {
         #[arg(long)]
         shared: bool,
     },
+    /// Print the script that completes commands and flags in a shell
+    #[command(
+        after_help = "Example: countersign completions bash > ~/.local/share/bash-completion/completions/countersign"
+    )]
+    Completions(super::manual::CompletionsArgs),
+    /// Write the man pages into a folder
+    #[command(after_help = "Example: countersign man ~/.local/share/man/man1")]
+    Man(super::manual::ManArgs),
     /// Play the whole story in a temporary folder
     #[command(after_help = "Example: countersign demo")]
     Demo,

@@ -9,6 +9,8 @@ mod doctor;
 mod drill;
 mod forge;
 mod log;
+mod manual;
+mod mcp;
 mod output;
 mod policy;
 mod render;
@@ -21,7 +23,6 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::Parser;
-use serde_json::json;
 
 pub use args::Cli;
 use args::Command;
@@ -35,17 +36,11 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let output = Output { json: cli.json, color: cli.color, pager: !cli.no_pager };
     let Err(failure) = run(cli.command, &output) else { return ExitCode::SUCCESS };
-    let document = match &failure {
-        Error::Refused(refusal) => {
-            eprintln!("{refusal}");
-            json!(refusal)
-        }
-        Error::Usage(cause) | Error::Unknown(cause) => {
-            eprintln!("countersign: {}", visible(cause));
-            json!({"error": cause})
-        }
-    };
-    let _ = output.result(&document, String::new);
+    match &failure {
+        Error::Refused(refusal) => eprintln!("{refusal}"),
+        Error::Usage(cause) | Error::Unknown(cause) => eprintln!("countersign: {}", visible(cause)),
+    }
+    let _ = output.result(&failure.document(), String::new);
     failure.exit_status().into()
 }
 
@@ -54,6 +49,7 @@ fn run(command: Command, output: &Output) -> Result<()> {
         Command::Request(args) => requester::request(&args, output),
         Command::Wait(args) => requester::wait(&args, output),
         Command::Promote(args) => requester::promote(&args, output),
+        Command::Mcp(args) => mcp::serve(args),
         Command::Enrol { person, signing } => requester::enrol(&person, &signing, output),
         Command::List(at) => approver::list(&at, output),
         Command::Show(args) => approver::show(&args, output),
@@ -80,6 +76,8 @@ fn run(command: Command, output: &Output) -> Result<()> {
         Command::Recover(args) => admin::recover(args, output),
         Command::Notify(args) => admin::notify(args, output),
         Command::Hook { hook, shared } => crate::hook::run(hook, shared),
+        Command::Completions(args) => manual::completions(&args),
+        Command::Man(args) => manual::man(&args, output),
         Command::Demo => demo::play(output),
     }
 }

@@ -36,7 +36,7 @@ pub struct VerifyArgs {
     ledger: LedgerArgs,
 }
 
-/// Which ledger, and what is trusted about it.
+// Which ledger, and what is trusted about it. A doc comment would become the help of each command that takes these.
 #[derive(Args)]
 pub struct LedgerArgs {
     /// Read a file that `log --export` wrote, and do not contact the remote
