@@ -1,6 +1,6 @@
 //! `policy new`, `add`, `check` and `show`.
 
-use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -10,6 +10,7 @@ use serde_json::json;
 use super::args::{At, Person};
 use super::output::{Output, print};
 use crate::client::{Client, Draft, git, read_any_key};
+use crate::disk::{self, Mode};
 use crate::error::{Context, Error, Result};
 use crate::judge::{Explanation, explain};
 use crate::policy::{Enrolment, Kind, MAX_POLICY_BYTES, POLICY_PATH, Policy, enrol, template};
@@ -88,7 +89,7 @@ pub fn run(command: &PolicyCommand, output: &Output) -> Result<()> {
             for each in enrolments {
                 (text, name) = (enrol(&text, &each)?.into_bytes(), each.name);
             }
-            write(file, &String::from_utf8_lossy(&text), true)?;
+            rewrite(file, &text)?;
             output.result(&json!({"file": file, "name": name}), || {
                 format!(
                     "added {name} to {}\n  it takes effect by `init`, or once a change to {POLICY_PATH} lands\n",
@@ -183,7 +184,7 @@ fn new(args: &NewPolicyArgs, output: &Output) -> Result<()> {
     } else {
         said += "  next: run `countersign policy add NAME KEY.pub --email EMAIL --role admin` for each person\n";
     }
-    write(&args.file, &text, false)?;
+    disk::replace(&args.file, text.as_bytes(), Mode::Usual)?;
     output.result(&json!({"file": args.file, "agent_key": agent_key}), || said)
 }
 
@@ -263,18 +264,8 @@ fn in_words(explanation: &Explanation) -> String {
     text
 }
 
-/// By rename, so that a failure leaves the old file whole.
-fn write(file: &Path, text: &str, replace: bool) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        let file = if replace { file.canonicalize()? } else { std::path::absolute(file)? };
-        let folder = file.parent().unwrap_or(&file);
-        std::fs::create_dir_all(folder)?;
-        let mode =
-            if replace { file.metadata()?.permissions() } else { std::os::unix::fs::PermissionsExt::from_mode(0o666) };
-        let mut new = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
-        new.write_all(text.as_bytes())?;
-        new.as_file().sync_all()?;
-        Ok(new.into_temp_path().persist(&file)?)
-    };
-    write().context(format_args!("cannot write {}", file.display()))
+/// Keeps the file's mode, and any link to it.
+fn rewrite(file: &Path, text: &[u8]) -> Result<()> {
+    let file = file.canonicalize().context(file.display())?;
+    disk::replace(&file, text, Mode::Exactly(file.metadata().context(file.display())?.permissions().mode()))
 }
