@@ -12,7 +12,7 @@ use crate::error::{Context, Error, Result};
 use crate::gate::notify::Target;
 use crate::gate::{Enrolled, GATE_SETTING, Gate, Recovery, Setup};
 use crate::git::Repo;
-use crate::hook::install;
+use crate::hook::{install, server_advice};
 use crate::policy::Policy;
 use crate::statement::{RefName, Remote, RepositoryId};
 
@@ -38,6 +38,9 @@ pub struct InitArgs {
     /// Keep the identity that the repository had at this path
     #[arg(long, value_name = "PATH")]
     pub moved_from: Option<PathBuf>,
+    /// Take BARE-REPO as a folder, and add each repository under it to the gate, as URL/its/path
+    #[arg(long, requires_all = ["gate", "remote"], conflicts_with_all = ["policy", "policy_ref", "moved_from", "forge"])]
+    pub all: bool,
     #[command(flatten)]
     pub forge: super::forge::ForgeArgs,
 }
@@ -83,6 +86,9 @@ pub fn init(args: InitArgs, output: &Output) -> Result<()> {
     if args.gate.as_ref().is_some_and(|gate| gate.to_string_lossy().contains("://")) {
         return Err(Error::Usage("--gate takes a folder: this release keeps its ledger in SQLite only".to_owned()));
     }
+    if let (true, Some(folder), Some(gate), Some(base)) = (args.all, &args.repository, &args.gate, &args.remote) {
+        return super::sweep::init(folder, gate, base, output);
+    }
     let setup = Setup {
         policy,
         remote: args.remote,
@@ -94,9 +100,15 @@ pub fn init(args: InitArgs, output: &Output) -> Result<()> {
         return super::forge::init(args.forge, &args.gate.unwrap_or_default(), setup, output);
     };
     let repo = own(repository)?;
+    let enrolled = enrol(&repo, args.gate.as_deref(), &setup)?;
+    output.result(&enrolled, || enrolled_in_words(&repo.path().to_string_lossy(), &enrolled))
+}
+
+/// Gives a bare repository its identity on `gate`, and its hooks.
+pub(super) fn enrol(repo: &Repo, gate: Option<&Path>, setup: &Setup) -> Result<Enrolled> {
     let configured = repo.setting(GATE_SETTING)?.map(|folder| repo.path().join(folder));
-    let folder = args.gate.or(configured.clone()).unwrap_or_else(|| repo.path().join(DEFAULT_GATE));
-    if let Some(had) = configured.filter(|had| Gate::open(had).is_ok_and(|gate| gate.book(&repo).is_ok()))
+    let folder = gate.map(Path::to_owned).or(configured.clone()).unwrap_or_else(|| repo.path().join(DEFAULT_GATE));
+    if let Some(had) = configured.filter(|had| Gate::open(had).is_ok_and(|gate| gate.book(repo).is_ok()))
         && had.canonicalize().ok() != folder.canonicalize().ok()
     {
         return Err(Error::Usage(format!(
@@ -105,16 +117,17 @@ pub fn init(args: InitArgs, output: &Output) -> Result<()> {
         )));
     }
 
-    let gate = Gate::create(&folder, &repo)?;
-    let mut enrolled = gate.enrol(&repo, &setup, &Timestamp::now)?;
+    let gate = Gate::create(&folder, repo)?;
+    let mut enrolled = gate.enrol(repo, setup, &Timestamp::now)?;
     // A gate inside the repository is named relative to it, so that a copy never reaches the original's ledger.
     let setting: PathBuf = gate.folder().strip_prefix(repo.path()).unwrap_or(gate.folder()).into();
     repo.configure(GATE_SETTING, &setting.to_string_lossy())?;
-    let installed = install(&repo, &std::env::current_exe().context("cannot find this program")?)?;
-    gate.session(&repo, &Timestamp::now, &[], |_| Ok(()))?;
-    gate.publish(&repo)?;
+    let installed = install(repo, &std::env::current_exe().context("cannot find this program")?)?;
+    gate.session(repo, &Timestamp::now, &[], |_| Ok(()))?;
+    gate.publish(repo)?;
     enrolled.notes.splice(0..0, installed);
-    output.result(&enrolled, || enrolled_in_words(&repo.path().to_string_lossy(), &enrolled))
+    enrolled.notes.extend(server_advice(repo).map(str::to_owned));
+    Ok(enrolled)
 }
 
 pub fn enrolled_in_words(what: &str, enrolled: &Enrolled) -> String {
@@ -160,7 +173,7 @@ pub fn notify(args: NotifyArgs, output: &Output) -> Result<()> {
 }
 
 /// For a command that writes there. What root made would be closed to the account that pushes run as.
-fn own(path: &Path) -> Result<Repo> {
+pub(super) fn own(path: &Path) -> Result<Repo> {
     let repo = bare(path)?;
     match rustix::fs::stat(repo.path()).context(path.display())?.st_uid {
         owner if owner != 0 && rustix::process::geteuid().is_root() => Err(Error::Usage(format!(

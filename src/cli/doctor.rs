@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::output::{Output, exit};
+use super::sweep::{self, Met};
 use crate::client::git;
-use crate::doctor::{Check, Status, examine};
+use crate::doctor::{Check, Doctor, Status};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::git::Repo;
@@ -20,6 +21,9 @@ pub struct DoctorArgs {
     /// The bare repository [default: this folder, or the folder that is this clone's origin]
     #[arg(value_name = "BARE-REPO")]
     repository: Option<PathBuf>,
+    /// Take BARE-REPO as a folder: every repository under it, gated or not, showing only what is wrong
+    #[arg(long, requires = "repository")]
+    all: bool,
     /// Every repository of the gate in this folder, those on a forge too
     #[arg(long, value_name = "DIR", conflicts_with = "repository")]
     gate: Option<PathBuf>,
@@ -31,17 +35,30 @@ pub struct DoctorArgs {
 pub fn doctor(args: &DoctorArgs, output: &Output) -> Result<()> {
     let origin = if args.repository.is_none() && args.gate.is_none() { origin_of_this_clone()? } else { None };
     let admin_token = std::env::var("COUNTERSIGN_ADMIN_TOKEN").ok();
-    let examine = |repo: Repo| examine(&repo, origin.is_some(), admin_token.clone(), Timestamp::now());
+    let mut doctor = Doctor::new(origin.is_some(), admin_token);
+    let mut examine = |repo: Result<Repo>| match repo {
+        Ok(repo) => doctor.examine(&repo, Timestamp::now()),
+        Err(cause) => vec![Check::of("ledger-damaged", Err(cause))],
+    };
+    let mut left_out = Vec::new();
     let mut found: Vec<(String, Vec<Check>)> = Vec::new();
     if let Some(folder) = &args.gate {
         for home in Gate::open(folder)?.homes()? {
-            let checks = Repo::open(Path::new(&home))
-                .map_or_else(|cause| vec![Check::of("ledger-damaged", Err(cause))], examine);
+            let checks = examine(Repo::open(Path::new(&home)));
             found.push((home, checks));
+        }
+    } else if let (true, Some(folder)) = (args.all, &args.repository) {
+        for (path, met) in sweep::find(folder)? {
+            let shown = path.to_string_lossy().into_owned();
+            match met {
+                Met::Repository => found.push((shown, examine(super::admin::bare(&path)))),
+                Met::Unreadable(cause) => found.push((shown, examine(Err(cause)))),
+                Met::LeftOut(why) => left_out.push(format!("{shown} is left out: {why}")),
+            }
         }
     } else {
         let repo = super::admin::bare(args.repository.as_deref().or(origin.as_deref()).unwrap_or(Path::new(".")))?;
-        found.push((repo.path().to_string_lossy().into_owned(), examine(repo)));
+        found.push((repo.path().to_string_lossy().into_owned(), examine(Ok(repo))));
     }
     let checks = || found.iter().flat_map(|(_, checks)| checks);
     if let Some(unknown) = args.allow.iter().find(|name| !checks().any(|check| check.name == *name)) {
@@ -53,9 +70,13 @@ pub fn doctor(args: &DoctorArgs, output: &Output) -> Result<()> {
         documents.extend(checks.iter().map(|check| json!({"repository": repository, "name": check.name, "status": check.status, "fact": check.fact, "next": check.next})));
     }
     let section = |(repository, checks): &(String, Vec<Check>)| {
-        format!("{repository}\n{}", checks.iter().map(lines).collect::<String>())
+        let shown: String = checks.iter().filter(|check| !args.all || check.status != Status::Ok).map(lines).collect();
+        if shown.is_empty() { shown } else { format!("{repository}\n{shown}") }
     };
-    output.result(&json!({"checks": documents}), || found.iter().map(section).collect())?;
+    let sound = found.iter().filter(|(_, checks)| checks.iter().all(|check| check.status == Status::Ok)).count();
+    let total = args.all.then(|| format!("{sound} of {} passed every check\n", found.len()));
+    left_out.iter().for_each(|line| output.progress(line));
+    output.result(&json!({"checks": documents}), || found.iter().map(section).chain(total).collect())?;
     for (status, code, words) in [(Status::Failed, 1, "failed"), (Status::CouldNotCheck, 3, "could not check")] {
         let counts = |check: &&Check| check.status == status && !args.allow.iter().any(|name| name == check.name);
         let names: BTreeSet<&str> = checks().filter(counts).map(|check| check.name).collect();

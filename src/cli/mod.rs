@@ -18,6 +18,7 @@ mod report;
 mod requester;
 mod send;
 mod serve;
+mod sweep;
 mod verify;
 
 use std::process::ExitCode;

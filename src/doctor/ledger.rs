@@ -34,7 +34,7 @@ pub(super) fn health(gate: &Gate, repo: &Repo) -> Result<Found> {
     // Read before the book, so that a push in between cannot make it look ahead of the ledger.
     let tip = repo.head(LEDGER_REF)?;
     let _steady = gate.store().read()?;
-    let book = match gate.store().check_integrity().and_then(|()| gate.key_id()).and_then(|_| gate.book(repo)) {
+    let book = match gate.key_id().and_then(|_| gate.book(repo)) {
         Ok(book) => book,
         Err(cause) => return Ok(damaged(&cause)),
     };

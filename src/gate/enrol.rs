@@ -10,10 +10,11 @@ use super::charter::{Charter, Decree, Followed, Home, baselines, home_key};
 use super::{Clock, Gate, LEDGER_FILE, nonce};
 use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::git::Repo;
-use crate::judge::{Court, Site};
+use crate::judge::{Court, Explanation, Site};
 use crate::ledger::{Book, Event, FORMAT, Rows, Store};
 use crate::policy::Policy;
 use crate::statement::{Digest, RefName, Remote, RepositoryId};
+use crate::text::listed;
 
 #[derive(Default)]
 pub struct Setup {
@@ -98,10 +99,25 @@ impl Gate {
                 site.policy_ref.map_or("in the gate's first repository".to_owned(), |name| name.to_string()),
             );
         }
-        notes.extend(book.court().explain().warnings);
+        if site.policy_ref.is_some() {
+            notes.extend(warnings(book.court()));
+        }
         book.save()?;
         transaction.commit()?;
         Ok(Enrolled { site, policy: book.header().policy.clone(), new, notes })
+    }
+
+    /// The path of the repository whose published ledger `repo` has, if nothing is there any more.
+    pub fn lost_home(&self, repo: &Repo) -> Result<Option<String>> {
+        let Some(last) = self.published(repo).and_then(|(_, envelope)| envelope.claimed_checkpoint()) else {
+            return Ok(None);
+        };
+        for path in self.homes()?.into_iter().filter(|path| !Path::new(path).exists()) {
+            if self.shared().get::<Home>(&home_key(Path::new(&path)))?.is_some_and(|home| home.0 == last.repository) {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
     }
 
     fn begin(
@@ -112,7 +128,9 @@ impl Gate {
         notes: &mut Vec<String>,
         clock: Clock,
     ) -> Result<Book<'_>> {
-        if let (Some(first), true) = (self.homes()?.first(), self.folder.starts_with(repo.path())) {
+        if self.folder.starts_with(repo.path())
+            && let Some(first) = self.homes()?.first()
+        {
             let ways = format!(
                 "if it moved, add `--moved-from {first}`; if it is a copy, delete {} first",
                 self.folder.display()
@@ -180,6 +198,17 @@ impl Gate {
             clock(),
         )
     }
+}
+
+fn warnings(court: Court) -> Vec<String> {
+    let Explanation { mut warnings, loss_would_lock, .. } = court.explain();
+    if !loss_would_lock.is_empty() {
+        warnings.push(format!(
+            "if {} lost her keys, only `countersign recover` on the server could change the policy: add another admin",
+            listed(&loss_would_lock, "or")
+        ));
+    }
+    warnings.iter().map(|warning| format!("warning: {warning}")).collect()
 }
 
 /// `git init --bare` may have left HEAD at a `master` that nobody means to use.

@@ -1,5 +1,6 @@
 //! The two git hooks. They read what git gives them, call the gate, and print. They decide nothing.
 
+mod advice;
 mod input;
 mod install;
 mod pusher;
@@ -8,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
+pub use advice::server_advice;
+pub use input::read as read_updates;
 pub use install::{Placement, install, is_ours, placement};
 
 use crate::error::{Error, Result, spelled};
