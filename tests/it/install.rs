@@ -1,5 +1,8 @@
 //! `init`, and the main job on each kind of repository.
 
+mod servers;
+mod sweep;
+
 use crate::harness::{MAIN, World};
 
 fn the_main_job(flags: &str) {

@@ -10,10 +10,15 @@ macro_rules! table {
         table!(hook = Hook: $($($module::$case)+)+);
         table!(http = Http: $($($module::$case)+)+);
         table!(github = GitHub: $($($module::$case)+)+);
+        table!(sshd = Server(Sshd): $($($module::$case)+)+);
+        table!(lighttpd = Server(Lighttpd): $($($module::$case)+)+);
+        table!(gitolite = Server(Gitolite): $($($module::$case)+)+);
+        table!(gitea = Server(Gitea): $($($module::$case)+)+);
     };
-    ($name:ident = $entry:ident: $($module:ident::$case:ident)+) => {
+    ($name:ident = $entry:ident $(($kind:ident))?: $($module:ident::$case:ident)+) => {
         mod $name {
-            $(#[test] fn $case() { crate::harness::Entry::$entry.run(super::$module::$case) })+
+            const ENTRY: crate::harness::Entry = crate::harness::Entry::$entry$((crate::harness::servers::Kind::$kind))?;
+            $(#[test] fn $case() { ENTRY.test(super::$module::$case) })+
         }
     };
 }

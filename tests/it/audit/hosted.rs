@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::drill::drill;
 use crate::harness::gitea::Gitea;
 use crate::harness::listener::eventually;
+use crate::harness::servers::Kind;
 use crate::harness::{BINARY, MAIN, Run, World};
 
 const ADMIN: &str = "an-admins-token";
@@ -59,21 +60,21 @@ fn on_github_doctor_finds_each_way_round_the_gate_and_says_what_it_was_not_shown
 #[test]
 fn on_a_real_gitea_a_drill_passes_and_doctor_finds_each_way_round_the_gate() {
     let world = World::ungated("");
-    let Some(gitea) = Gitea::start(&world) else { return };
-    let call = |call: &str, body| gitea.call("alice", &call.replace(' ', " /repos/alice/shop"), body);
-    gitea.call("alice", "POST /user/repos", json!({"name": "shop", "private": true, "default_branch": "main"}));
+    let Some(gitea) = Kind::Gitea.is_installed().then(Gitea::shared) else { return };
+    let call = |call: &str, body| gitea.call("alice", &call.replace(' ', " /repos/alice/drill"), body);
+    gitea.call("alice", "POST /user/repos", json!({"name": "drill", "private": true, "default_branch": "main"}));
     call("PUT /collaborators/gatekeeper", json!({"permission": "write"}));
     std::fs::write(world.path("policy.toml"), world.policy(MAIN)).unwrap();
     std::fs::write(world.path("token"), &gitea.tokens["gatekeeper"]).unwrap();
     world
-        .sh(&format!("git remote set-url origin {} && git push -q origin main", gitea.remote("alice", "alice/shop")))
+        .sh(&format!("git remote set-url origin {} && git push -q origin main", gitea.remote("alice", "alice/drill")))
         .ok();
     eventually("Gitea knows of main", || {
-        (gitea.try_call("alice", "GET /repos/alice/shop/branches/main", Value::Null).0 == 200).then_some(())
+        (gitea.try_call("alice", "GET /repos/alice/drill/branches/main", Value::Null).0 == 200).then_some(())
     });
     let admin = Some(gitea.tokens["alice"].as_str());
     let init = |flags: &str| {
-        let init = format!("countersign init --gitea {}/alice/shop --token-file ../token --gate ../gate", gitea.url);
+        let init = format!("countersign init --gitea {}/alice/drill --token-file ../token --gate ../gate", gitea.url);
         world
             .sh(&format!("COUNTERSIGN_ADMIN_TOKEN={} {init} --policy ../policy.toml {flags}", gitea.tokens["alice"]))
             .ok()

@@ -1,16 +1,19 @@
 //! The whole story on a real Gitea, with its own webhooks, branch protection and merge button.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use crate::harness::gitea::{Gitea, USERS};
+use crate::harness::gitea::Gitea;
 use crate::harness::listener::{Listener, SECRET, eventually};
+use crate::harness::servers::{Kind, LOGINS, Server};
 use crate::harness::{BINARY, MAIN, Run, World};
 
 const SHOP: &str = "/repos/alice/shop";
 
 struct Story {
     listener: Listener,
-    gitea: Gitea,
+    gitea: Arc<Gitea>,
     world: World,
 }
 
@@ -86,14 +89,11 @@ fn on_a_real_gitea_only_receipts_move_main_and_an_admins_bypass_is_caught() {
 impl Story {
     fn begin() -> Option<Self> {
         let world = World::ungated("");
-        let gitea = Gitea::start(&world)?;
-        gitea.call("alice", "POST /user/repos", json!({"name": "shop", "private": true, "default_branch": "main"}));
+        let gitea = Kind::Gitea.is_installed().then(Gitea::shared)?;
+        gitea.create("shop");
         let mut policy = world.policy(&format!("{MAIN}{MAIN}paths = ['squashed']\nland = 'squash'"));
-        for (name, id) in USERS.into_iter().zip(1..) {
-            policy = policy.replace(&format!("'git:{name}'"), &format!("'gitea:{id}'"));
-            if name != "alice" {
-                gitea.call("alice", &format!("PUT {SHOP}/collaborators/{name}"), json!({"permission": "write"}));
-            }
+        for name in LOGINS {
+            policy = policy.replace(&format!("git:{name}"), &Kind::Gitea.account(name));
         }
         std::fs::write(world.path("policy.toml"), policy).unwrap();
         std::fs::write(world.path("token"), &gitea.tokens["gatekeeper"]).unwrap();

@@ -1,4 +1,4 @@
-//! The three ways in which a world's gate can be reached, so that one table of cases runs through them all.
+//! The ways in which a world's gate can be reached, so that one table of cases runs through them all.
 
 use std::cell::Cell;
 
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::github::{self, APP, GitHub, Pull};
 use super::listener::{Listener, eventually, http};
+use super::servers::Kind;
 use super::{Run, World};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -16,6 +17,8 @@ pub enum Entry {
     Http,
     /// The repository is on the fake GitHub, and helper proposes by pull request.
     GitHub,
+    /// As `Hook`, but behind a real server, to which each person logs in as herself.
+    Server(Kind),
 }
 
 thread_local! {
@@ -38,6 +41,14 @@ impl Entry {
         done
     }
 
+    /// As [`Self::run`], but skips the case if a server that it needs is not installed.
+    pub fn test(self, case: fn()) {
+        match self {
+            Self::Server(kind) if !kind.is_installed() => {}
+            _ => self.run(case),
+        }
+    }
+
     pub fn current() -> Self {
         ENTRY.get()
     }
@@ -46,6 +57,7 @@ impl Entry {
     pub fn account(name: &str) -> String {
         match Self::current() {
             Self::GitHub => format!("'github:{}'", github::account(name)),
+            Self::Server(kind) => format!("'{}'", kind.account(name)),
             _ => format!("'git:{name}'"),
         }
     }

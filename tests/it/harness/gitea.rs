@@ -1,79 +1,70 @@
-//! A real Gitea on loopback, in a world's folder.
+//! A real Gitea on loopback.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::listener::{eventually, http};
-use super::{Run, World, forge_tool};
-
-/// Gitea will not run as root.
-const NOBODY: u32 = 65534;
-/// Their ids count from 1. alice is the site's admin.
-pub const USERS: [&str; 5] = ["alice", "bob", "carol", "helper", "gatekeeper"];
+use super::servers::{Daemon, Home, LOGINS, Repository, Server, free_port};
 
 pub struct Gitea {
+    _daemon: Daemon,
+    home: Home,
     pub url: String,
+    /// The port of its own ssh server.
+    pub ssh_port: u16,
     pub tokens: BTreeMap<&'static str, String>,
-    child: Child,
+}
+
+pub(super) fn program() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("target/forge-tools/gitea/bin/gitea")
 }
 
 impl Gitea {
-    /// `None` if it is not installed.
-    pub fn start(world: &World) -> Option<Self> {
-        let (installed, home) = (forge_tool("gitea", "nothing is tried against a real Gitea")?, world.path("gitea"));
-        std::fs::create_dir(&home).unwrap();
-        let (mut program, is_root) = (installed.join("bin/gitea"), home.metadata().unwrap().uid() == 0);
-        if is_root {
-            world.sh(&format!("cp '{}' ../gitea/ && chown {NOBODY} ../gitea", program.display())).ok();
-            std::fs::set_permissions(world.path(""), std::fs::Permissions::from_mode(0o711)).unwrap();
-            program = home.join("gitea");
-        }
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let url = format!("http://127.0.0.1:{port}");
-        let account = world.sh(&format!("id -un {}", home.metadata().unwrap().uid())).ok();
-        let gitea = |args: &str| {
-            let mut gitea = Command::new(&program);
-            gitea.args(args.split(' ')).current_dir(&home).env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin");
-            gitea.env("HOME", &home).env("GITEA_WORK_DIR", &home).env("GITEA_CUSTOM", &home).env("USER", &account);
-            if is_root {
-                gitea.uid(NOBODY).gid(NOBODY);
-            }
-            gitea
-        };
+    pub fn shared() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Gitea>> = LazyLock::new(|| Arc::new(Gitea::start()));
+        SHARED.clone()
+    }
+
+    /// Each new repository gets what the folder `template` in its home then holds.
+    pub fn start() -> Self {
+        let (home, port, ssh_port) = (Home::make(), free_port(), free_port());
+        home.install(program());
+        let account = home.sh("mkdir template; ssh-keygen -q -t ed25519 -N '' -f host_key; id -un").ok();
+        let (url, root) = (format!("http://127.0.0.1:{port}"), home.path("").display().to_string());
         let settings = format!(
-            "RUN_USER = {account}
-             [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = {url}/\nOFFLINE_MODE = true\nDISABLE_SSH = true
+            "RUN_USER = {account}\nWORK_PATH = {root}
+             [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = {url}/\nOFFLINE_MODE = true
+             START_SSH_SERVER = true\nSSH_LISTEN_HOST = 127.0.0.1\nSSH_PORT = {ssh_port}\nBUILTIN_SSH_SERVER_USER = git
+             SSH_SERVER_HOST_KEYS = {root}/host_key
              [database]\nDB_TYPE = sqlite3\nSQLITE_JOURNAL_MODE = WAL\nSQLITE_TIMEOUT = 20000
+             [repository]\nROOT = {root}/repositories\n[git.config]\ninit.templateDir = {root}/template
              [security]\nINSTALL_LOCK = true\n[picture]\nDISABLE_GRAVATAR = true\n[cron.update_checker]\nENABLED = false
              [webhook]\nALLOWED_HOST_LIST = loopback\n[actions]\nENABLED = false\n[log]\nMODE = file\n"
         );
-        std::fs::create_dir(home.join("conf")).unwrap();
-        std::fs::write(home.join("conf/app.ini"), settings).unwrap();
-        if is_root {
-            world.sh(&format!("chown -R {NOBODY} ../gitea/conf")).ok();
-        }
-        Run::of(&mut gitea("migrate")).ok();
+        home.write("app.ini", &settings);
+        let gitea = format!("USER={account} GITEA_WORK_DIR={root} {root}/bin/gitea --config {root}/app.ini");
+        home.sh(&format!("{gitea} migrate")).ok();
         let token = |name: &'static str| {
             let admin = if name == "alice" { " --admin" } else { "" };
             let create = format!(
-                "admin user create --username {name} --email {name}@example.com --random-password \
+                "{gitea} admin user create --username {name} --email {name}@example.com --random-password \
                  --must-change-password=false --access-token --access-token-name test --access-token-scopes {}{admin}",
                 if name == "gatekeeper" { "write:repository,write:issue,read:user" } else { "all" }
             );
-            let said = Run::of(&mut gitea(&create)).ok();
-            let line = said.lines().find(|line| line.starts_with("Access token")).unwrap();
-            (name, line.rsplit(' ').next().unwrap().to_owned())
+            let said = home.sh(&create).ok();
+            let token = said.lines().find(|line| line.starts_with("Access token")).unwrap().rsplit(' ').next().unwrap();
+            home.add_login(name, &format!("[http]\nextraHeader = Authorization: token {token}"));
+            (name, token.to_owned())
         };
-        let tokens = USERS.map(token).into();
-        let this = Self { tokens, child: gitea("web").stdout(std::process::Stdio::null()).spawn().unwrap(), url };
-        eventually("Gitea listens", || {
+        let tokens = LOGINS.map(token).into();
+        let this = Self { _daemon: home.serve(&format!("{gitea} web"), port), home, url, ssh_port, tokens };
+        eventually("Gitea answers", || {
             http(&format!("{}/api/healthz", this.url), &[], b"").filter(|(status, _)| *status == 200)
         });
-        Some(this)
+        this
     }
 
     /// `call` is a method and a path under `/api/v1`.
@@ -100,9 +91,18 @@ impl Gitea {
     }
 }
 
-impl Drop for Gitea {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+impl Server for Gitea {
+    fn home(&self) -> &Home {
+        &self.home
+    }
+
+    /// It is alice's, and everyone may write to it.
+    fn create(&self, name: &str) -> Repository {
+        self.call("alice", "POST /user/repos", json!({"name": name, "private": true, "default_branch": "main"}));
+        for who in &LOGINS[1..] {
+            self.call("alice", &format!("PUT /repos/alice/{name}/collaborators/{who}"), json!({"permission": "write"}));
+        }
+        let path = self.home.path(&format!("repositories/alice/{name}.git"));
+        Repository { name: name.to_owned(), url: format!("{}/alice/{name}.git", self.url), path }
     }
 }

@@ -8,6 +8,7 @@ pub mod gitea;
 pub mod github;
 pub mod listener;
 mod run;
+pub mod servers;
 pub mod statements;
 
 use std::io::Write;
@@ -26,6 +27,7 @@ pub const POLICY: &str = ".countersign/policy.toml";
 pub struct World {
     /// First, so that it stops before its folder goes.
     served: std::sync::OnceLock<entry::Served>,
+    hosted: std::sync::OnceLock<servers::Hosted>,
     root: tempfile::TempDir,
     /// Set for every command from then on.
     pub env: Vec<(String, String)>,
@@ -34,7 +36,8 @@ pub struct World {
 /// Says that a test did not run, past the test runner's capture of output.
 pub fn skip(why: &str) {
     let test = std::thread::current().name().unwrap_or("").to_owned();
-    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {why}");
+    // In one piece, because `.ci/run` reads these lines.
+    let _ = std::io::stderr().write_all(format!("SKIPPED {test}: {why}\n").as_bytes());
 }
 
 /// Asks until there is an answer, for a minute at most.
@@ -100,7 +103,12 @@ impl World {
 
     /// `flags` are for `git init`. main has one commit.
     pub fn ungated(flags: &str) -> Self {
-        let world = Self { served: Default::default(), root: tempfile::tempdir().unwrap(), env: Vec::new() };
+        let world = Self {
+            served: Default::default(),
+            hosted: Default::default(),
+            root: tempfile::tempdir().unwrap(),
+            env: Vec::new(),
+        };
         ["work", "keys"].iter().for_each(|folder| std::fs::create_dir(world.path(folder)).unwrap());
         world.sh(&format!(
             "for name in alice bob carol dave helper reviewbot deploy mallory; do ssh-keygen -q -t ed25519 -N '' -f ../keys/$name; done
@@ -119,6 +127,9 @@ impl World {
         std::fs::write(self.path("policy.toml"), policy).unwrap();
         if Entry::current() == Entry::GitHub {
             return self.gate_on_github(&["--apply-rules", "--require-check", "ci"], &[], true);
+        }
+        if let Entry::Server(kind) = Entry::current() {
+            return self.gate_on(kind.shared());
         }
         let init = self
             .cs("", &["init", "../shop.git", "--policy", "../policy.toml", "--remote", "git@git.example.com:shop.git"]);
@@ -144,7 +155,7 @@ impl World {
         let machine = |(name, kind): (&str, &str)| {
             format!(
                 "[principals.{name}]\nkind = {kind}\nemails = ['{name}@example.com']\n{}keys = ['{}']\n",
-                if Entry::current() == Entry::GitHub {
+                if matches!(Entry::current(), Entry::GitHub | Entry::Server(_)) {
                     format!("accounts = [{}]\n", Entry::account(name))
                 } else {
                     String::new()
@@ -206,7 +217,7 @@ impl World {
         for role in ["AUTHOR", "COMMITTER"] {
             command.env(format!("GIT_{role}_NAME"), "Helper").env(format!("GIT_{role}_EMAIL"), "helper@example.com");
         }
-        command.envs(self.env.iter().cloned());
+        command.envs(self.login("")).envs(self.env.iter().cloned());
         command
     }
 
@@ -216,7 +227,8 @@ impl World {
 
     /// Runs countersign with `who`'s key.
     pub fn cs(&self, who: &str, args: &[&str]) -> Run {
-        let run = || Run::of(self.command(BINARY).args(args).env("COUNTERSIGN_KEY", self.path("keys").join(who)));
+        let key = self.path("keys").join(who);
+        let run = || Run::of(self.command(BINARY).args(args).envs(self.login(who)).env("COUNTERSIGN_KEY", key));
         self.letting_ci_pass(args.contains(&"promote") || args.contains(&"--promote"), run)
     }
 
@@ -296,6 +308,9 @@ impl World {
     /// Moves a ref on the server with no hook running.
     pub fn bypass(&self, name: &str, rev: &str) {
         self.sh(&format!("id=$(git rev-parse {rev}); git -C ../shop.git fetch -q ../work $id; git -C ../shop.git update-ref {name} $id")).ok();
+        if self.hosted.get().is_some() {
+            self.sh("chown -R --reference=../shop.git/ ../shop.git/").ok();
+        }
     }
 
     /// The ledger's entries of one kind, as `log` files them.
