@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use ureq::http::Method;
 
 use super::workspace::command;
 use super::{Client, SigningKey, git};
 use crate::disk::{self, Mode};
 use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::forge::check_url;
-use crate::gate::notify::http_agent;
 use crate::gate::{Admission, HELD, MAX_POST_BYTES, Outcome, Post, Promotion};
+use crate::http;
 use crate::statement::{Envelope, Move, Remote, Request, SIGN_IN_NAMESPACE, SignIn, Statement};
 
 /// The listener may have to wait for its forge.
@@ -160,12 +161,10 @@ impl Listener {
     fn call<T: DeserializeOwned>(&self, path: &str, body: Option<Vec<u8>>) -> Result<T> {
         let remote: String = form_urlencoded::byte_serialize(self.remote.as_str().as_bytes()).collect();
         let (url, bearer) = (format!("{}/{path}?remote={remote}", self.url), format!("Bearer {}", self.token));
-        let (agent, failed) = (http_agent(PATIENCE), format!("cannot reach the gate at {}", self.url));
-        let response = match body {
-            Some(body) => agent.post(url).header("authorization", bearer).content_type("application/json").send(body),
-            None => agent.get(url).header("authorization", bearer).call(),
-        };
-        let mut response = response.context(&failed)?;
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        let request = ureq::http::Request::builder().method(method).uri(url).header("authorization", bearer);
+        let failed = format!("cannot reach the gate at {}", self.url);
+        let mut response = http::send(request, body.as_deref(), PATIENCE).context(&failed)?;
         let (status, bytes) = (response.status(), response.body_mut().read_to_vec().context(&failed)?);
         if status.is_success() {
             return serde_json::from_slice(&bytes).context(format_args!("{} is no countersign listener", self.url));

@@ -1,24 +1,22 @@
 //! Calls to a forge's REST API, from threads that may block: paging, time limits and rate limits.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use axum::http::{HeaderMap, Method, Request, StatusCode, Uri, header};
-use http_body_util::{BodyExt, Limited};
-use octocrab::Octocrab;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
+use ureq::http::{HeaderMap, Method, Request, StatusCode, Uri, header};
 
 use super::Pull;
 use crate::error::{Context, Error, Result};
+use crate::http;
 use crate::text::clip;
 
 /// How long a forge may stay silent.
 pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
-const MAX_REPLY_BYTES: usize = 32 << 20;
+const MAX_REPLY_BYTES: u64 = 32 << 20;
 pub(super) const MAX_PAGES: usize = 200;
 /// GitHub asks for at least this when it names no time.
 const LEAST_PAUSE: Duration = Duration::from_secs(60);
@@ -50,14 +48,12 @@ pub(super) struct Reply {
 pub fn check_url(url: &str) -> Result<String, String> {
     let url = url.trim().trim_end_matches('/');
     let uri: Uri = url.parse().map_err(|_| "expected a URL such as https://host/path".to_owned())?;
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let loopback = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback());
     match uri.scheme_str() {
         _ if uri.authority().is_some_and(|authority| authority.as_str().contains('@')) || uri.query().is_some() => {
             Err("the URL may hold neither a user, a password nor a query".to_owned())
         }
         Some("https") => Ok(url.to_owned()),
-        Some("http") if loopback => Ok(url.to_owned()),
+        Some("http") if http::is_loopback(&uri) => Ok(url.to_owned()),
         _ => Err(format!("expected an https URL, or http on loopback only, found {url}")),
     }
 }
@@ -126,21 +122,16 @@ impl Api {
         if !self.pause().is_zero() {
             return Err(limited());
         }
-        let (runtime, client) = transport()?;
         let mut request = Request::builder().method(method).uri(format!("{}{path}", self.base));
         request = request.header(header::ACCEPT, "application/vnd.github+json, application/json");
         request = request.header("x-github-api-version", "2022-11-28");
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
-        let exchange = async {
-            let response = client.execute(client.build_request(request, body)?).await?;
-            let (parts, body) = response.into_parts();
-            let bytes = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
-            Ok::<_, Box<dyn std::error::Error + Send + Sync>>((parts, bytes))
-        };
-        let answer = runtime.block_on(async { tokio::time::timeout(self.patience, exchange).await });
-        let (parts, bytes) = answer.context(&call)?.map_err(|cause| root_cause(&*cause)).context(&call)?;
+        let body = body.map(Value::to_string);
+        let response = http::send(request, body.as_deref().map(str::as_bytes), self.patience).context(&call)?;
+        let (parts, mut body) = response.into_parts();
+        let bytes = body.with_config().limit(MAX_REPLY_BYTES).read_to_vec().context(&call)?;
         let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         if let Some(pause) = asked_pause(parts.status, &parts.headers, &body) {
             PAUSES.lock().unwrap_or_else(PoisonError::into_inner).insert(self.quota.clone(), Instant::now() + pause);
@@ -186,24 +177,6 @@ impl Reply {
         }
         serde_json::from_value(self.body).context(format_args!("{} gave an unexpected reply", self.call))
     }
-}
-
-/// Started at the first call, so that a hook never pays for it.
-fn transport() -> Result<&'static (Runtime, Octocrab)> {
-    static TRANSPORT: OnceLock<Result<(Runtime, Octocrab), String>> = OnceLock::new();
-    let start = || {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let runtime = runtime.map_err(|cause| cause.to_string())?;
-        let client = runtime.block_on(async { Octocrab::builder().build() }).map_err(|cause| root_cause(&cause))?;
-        Ok((runtime, client))
-    };
-    TRANSPORT.get_or_init(start).as_ref().context("cannot start an HTTP client")
-}
-
-/// octocrab's own messages end in a backtrace.
-fn root_cause(failure: &(dyn std::error::Error + 'static)) -> String {
-    let root = std::iter::successors(Some(failure), |failure| failure.source()).last().unwrap_or(failure);
-    root.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
 fn asked_pause(status: StatusCode, headers: &HeaderMap, body: &Value) -> Option<Duration> {

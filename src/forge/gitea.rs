@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use axum::http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use ureq::http::Method;
 
 use super::api::{Api, escaped};
 use super::{CHECK_NAME, Check, Conclusion, Forge, Identity, Pull, Required, Run, User};
@@ -99,7 +99,7 @@ impl Forge for Gitea {
         let reply =
             self.signed_in()?.call(Method::GET, &format!("/repos/{name}/branches/{}", escaped(branch)), None)?;
         // Gitea tells of rules for existing branches only.
-        if reply.status == axum::http::StatusCode::NOT_FOUND {
+        if reply.status == ureq::http::StatusCode::NOT_FOUND {
             return Ok(Vec::new());
         }
         let branch: Branch = reply.json()?;

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use axum::http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use ureq::http::{Method, StatusCode};
 
 use super::api::{Api, DEFAULT_PATIENCE, escaped};
 use super::app::App;

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use axum::http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
+use ureq::http::Method;
 
 use super::api::{Api, escaped};
 use super::{Credential, DEFAULT_PATIENCE, QUEUE, gitea, github};

@@ -73,6 +73,28 @@ fn policy_add_takes_the_number_and_every_key_of_an_account() {
 }
 
 #[test]
+fn api_calls_go_through_the_proxy_unless_they_stay_on_this_machine() {
+    use std::io::{BufRead, BufReader, Write};
+    let mut world = World::ungated("");
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    world.env.push(("HTTPS_PROXY".into(), format!("http://{}", proxy.local_addr().unwrap())));
+    let asked = std::thread::spawn(move || {
+        let (mut client, _) = proxy.accept().unwrap();
+        let head = BufReader::new(&client).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        let head: Vec<String> = head.collect();
+        client.write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n").unwrap();
+        head
+    });
+    let github = GitHub::start(&world.path("shop.git"));
+    github.state().keys.insert("alice".into(), vec![world.public_key("alice")]);
+    world.cs("", &["policy", "new"]).ok();
+    let add = |api: &str| world.cs("", &["policy", "add", "--api-url", api, "--github", "alice"]);
+    add(&format!("{}/api/v3", github.url)).ok();
+    add("https://forge.invalid/api/v3").fails(3, "proxy");
+    assert_eq!(asked.join().unwrap()[0], "CONNECT forge.invalid:443 HTTP/1.1");
+}
+
+#[test]
 fn the_schema_check_finds_a_wrong_path_parameter_field_and_reply() {
     let reply = schema::shaped("check-run", json!({}));
     let good = json!({
