@@ -76,7 +76,7 @@ pub fn report_of(gate: &Gate, repo: &Repo, since: Option<Timestamp>, now: Timest
     let lock = gate.store().write()?;
     let (book, tip, heads) = (gate.book(repo)?, repo.head(LEDGER_REF)?, repo.list("refs/")?);
     let site = book.site().clone();
-    let is_settled = unrecorded_moves(&book, &heads)?.is_empty();
+    let is_settled = gate.is_stale(repo, &book)? || unrecorded_moves(&book, &heads)?.is_empty();
     drop(lock);
     let folder = gate.folder().join("replicas").join(Digest::of(site.repository.as_str()).as_str());
     let trust = Trust { gate_key: site.gate_key, seen: Vec::new() };

@@ -29,13 +29,16 @@ pub struct InitArgs {
     /// The URL that people clone, which every receipt names
     #[arg(long, value_name = "URL", value_parser = Remote::from_url)]
     pub remote: Option<Remote>,
-    /// The gate's folder; repositories that name the same one share one policy [default: BARE-REPO/countersign]
-    #[arg(long, value_name = "DIR")]
+    /// The gate's folder, or postgres://…; repositories that name the same one share one policy [default: BARE-REPO/countersign]
+    #[arg(long, value_name = "DIR|URL")]
     pub gate: Option<PathBuf>,
+    /// With a gate in PostgreSQL: this machine's folder for its key, mirrors and password [default: under ~/.local/state/countersign]
+    #[arg(long, value_name = "DIR", requires = "gate")]
+    pub node: Option<PathBuf>,
     /// The ref that carries changes to the policy [default: the default branch]
     #[arg(long, value_name = "REF")]
     pub policy_ref: Option<RefName>,
-    /// Keep the identity that the repository had at this path
+    /// Keep the identity that the repository had at this path, or at NODE:PATH on another node
     #[arg(long, value_name = "PATH")]
     pub moved_from: Option<PathBuf>,
     /// Take BARE-REPO as a folder, and add each repository under it to the gate, as URL/its/path
@@ -63,8 +66,8 @@ pub struct NotifyArgs {
     /// Any bare repository of the gate
     #[arg(value_name = "BARE-REPO", default_value = ".")]
     pub bare: PathBuf,
-    /// The gate's folder, in place of a repository
-    #[arg(long, value_name = "DIR", conflicts_with = "bare")]
+    /// The gate's folder or database, in place of a repository
+    #[arg(long, value_name = "DIR|URL", conflicts_with = "bare")]
     pub gate: Option<PathBuf>,
     /// POST each message to this URL
     #[arg(long, group = "receiver")]
@@ -80,12 +83,12 @@ pub struct NotifyArgs {
     pub repository: Option<RepositoryId>,
 }
 
-pub fn init(args: InitArgs, output: &Output) -> Result<()> {
+pub fn init(mut args: InitArgs, output: &Output) -> Result<()> {
     let policy = args.policy.as_deref().map(read).transpose()?;
     policy.as_deref().map(Policy::parse).transpose()?;
-    if args.gate.as_ref().is_some_and(|gate| gate.to_string_lossy().contains("://")) {
-        return Err(Error::Usage("--gate takes a folder: this release keeps its ledger in SQLite only".to_owned()));
-    }
+    // Before a node is made for it.
+    args.repository.as_deref().filter(|_| !args.all).map(own).transpose()?;
+    args.gate = args.gate.map(|place| Gate::folder_for(&place, args.node.as_deref())).transpose()?;
     if let (true, Some(folder), Some(gate), Some(base)) = (args.all, &args.repository, &args.gate, &args.remote) {
         return super::sweep::init(folder, gate, base, output);
     }
@@ -147,7 +150,9 @@ pub fn recover(args: RecoverArgs, output: &Output) -> Result<()> {
         .find_map(|name| std::env::var(name).ok())
         .unwrap_or_else(|| "an unnamed account".to_owned());
     let recovery = Recovery { account, reason: args.message, policy: args.policy.as_deref().map(read).transpose()? };
-    let entry = Gate::of(&repo)?.recover(&repo, recovery, &Timestamp::now)?;
+    let gate = Gate::of(&repo)?;
+    crate::forge::fetch_if_stale(&gate, &repo)?;
+    let entry = gate.recover(&repo, recovery, &Timestamp::now)?;
     output.result(&json!({"entry": entry}), || {
         format!("recorded as entry {entry}: all approvals are void, and each protected ref is taken as it is\n")
     })
@@ -172,15 +177,19 @@ pub fn notify(args: NotifyArgs, output: &Output) -> Result<()> {
     output.result(&json!({"done": said}), || format!("{said}\n"))
 }
 
-/// For a command that writes there. What root made would be closed to the account that pushes run as.
+/// For a command that writes there.
 pub(super) fn own(path: &Path) -> Result<Repo> {
-    let repo = bare(path)?;
-    match rustix::fs::stat(repo.path()).context(path.display())?.st_uid {
+    bare(path).and_then(|repo| check_owner(path).map(|()| repo))
+}
+
+/// What root made would be closed to the account that pushes run as.
+pub(super) fn check_owner(path: &Path) -> Result<()> {
+    match rustix::fs::stat(path).context(path.display())?.st_uid {
         owner if owner != 0 && rustix::process::geteuid().is_root() => Err(Error::Usage(format!(
             "run this as the account that owns {}: `sudo -u '#{owner}' countersign …`",
             path.display()
         ))),
-        _ => Ok(repo),
+        _ => Ok(()),
     }
 }
 

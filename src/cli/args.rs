@@ -137,6 +137,11 @@ pub enum Command {
     /// On the server: void all approvals and take the refs as they are, optionally under a new policy
     #[command(after_help = "Example: countersign recover /srv/git/shop.git -m \"Restored Monday's backup\"")]
     Recover(super::admin::RecoverArgs),
+    /// On the server: move a gate's ledger from SQLite to PostgreSQL
+    #[command(
+        after_help = "Example: countersign move-gate --gate /var/lib/countersign --to postgres://gate@db.example.com/gate"
+    )]
+    MoveGate(super::move_gate::MoveGateArgs),
     /// On the server: set who is told of requests, decisions and alarms, or deliver what is due
     #[command(after_help = "Example: countersign notify /srv/git/shop.git --url https://hooks.example.com/T0/B0")]
     Notify(super::admin::NotifyArgs),

@@ -24,8 +24,8 @@ pub struct DoctorArgs {
     /// Take BARE-REPO as a folder: every repository under it, gated or not, showing only what is wrong
     #[arg(long, requires = "repository")]
     all: bool,
-    /// Every repository of the gate in this folder, those on a forge too
-    #[arg(long, value_name = "DIR", conflicts_with = "repository")]
+    /// Every repository that the gate in this folder or database has on this machine, those on a forge too
+    #[arg(long, value_name = "DIR|URL", conflicts_with = "repository")]
     gate: Option<PathBuf>,
     /// A check whose result is shown, and does not decide the exit status
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]

@@ -11,6 +11,7 @@ mod forge;
 mod log;
 mod manual;
 mod mcp;
+mod move_gate;
 mod output;
 mod policy;
 mod render;
@@ -75,6 +76,7 @@ fn run(command: Command, output: &Output) -> Result<()> {
         Command::Serve(args) => serve::serve(args),
         Command::Login(args) => serve::login(&args, output),
         Command::Recover(args) => admin::recover(args, output),
+        Command::MoveGate(args) => move_gate::move_gate(&args, output),
         Command::Notify(args) => admin::notify(args, output),
         Command::Hook { hook, shared } => crate::hook::run(hook, shared),
         Command::Completions(args) => manual::completions(&args),

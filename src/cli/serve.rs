@@ -22,8 +22,8 @@ const LEAST_SECRET_BYTES: usize = 16;
 
 #[derive(Args)]
 pub struct ServeArgs {
-    /// The gate's folder
-    #[arg(long, value_name = "DIR")]
+    /// The gate's folder, or postgres://…
+    #[arg(long, value_name = "DIR|URL")]
     gate: PathBuf,
     /// The address to listen on; it speaks plain HTTP, so put TLS in front of any but loopback
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]

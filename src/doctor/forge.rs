@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Check, Found};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::forge::{Inspection, Locks, is_mirrored};
 use crate::gate::Gate;
 use crate::git::Repo;
@@ -27,20 +27,12 @@ pub(super) fn examine(gate: &Gate, mirror: &Repo, admin_token: Option<String>) -
 }
 
 fn listening(gate: &Gate) -> Result<Found> {
-    let path = gate.folder().join(crate::server::LOCK_FILE);
-    let is_free = match std::fs::File::open(&path) {
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => true,
-        file => match file.context(path.display())?.try_lock_shared() {
-            Err(std::fs::TryLockError::WouldBlock) => false,
-            taken => taken.map(|()| true).context(path.display())?,
-        },
-    };
-    Ok(match is_free {
-        true => Found::fault(
+    Ok(match crate::server::is_listening(gate)? {
+        true => Found::Sound("a listener holds this gate".to_owned()),
+        false => Found::fault(
             "no listener holds this gate, so nothing lands and no bypass is seen",
             "start `countersign serve`",
         ),
-        false => Found::Sound("a listener holds this gate".to_owned()),
     })
 }
 

@@ -87,6 +87,9 @@ pub(super) fn heads(gate: &Gate, repo: &Repo) -> Result<Found> {
             return Ok(Found::fault(frozen.fact, frozen.next));
         }
     }
+    if gate.is_stale(repo, &book)? {
+        return Err(Error::Unknown("another node has fetched from the forge since this mirror did".to_owned()));
+    }
     Ok(match unrecorded_moves(&book, &repo.list("refs/")?)?.first() {
         None => Found::Sound("each protected ref is where the ledger has it".to_owned()),
         Some((lane, found)) => Found::fault(

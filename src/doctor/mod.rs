@@ -62,6 +62,8 @@ impl Doctor {
 
     pub fn examine(&mut self, repo: &Repo, now: Timestamp) -> Vec<Check> {
         let gate = Gate::of(repo);
+        // If the forge does not answer, its own checks say so.
+        let _ = gate.as_ref().map(|gate| crate::forge::fetch_if_stale(gate, repo));
         let with_gate = |check: &dyn Fn(&Gate) -> Result<Found>| match &gate {
             Ok(gate) => check(gate),
             Err(cause) => Err(Error::Unknown(cause.to_string())),

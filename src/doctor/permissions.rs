@@ -8,7 +8,7 @@ use std::process::Command;
 
 use super::Found;
 use crate::error::{Context, Error, Result};
-use crate::gate::{Gate, KEY_FILE};
+use crate::gate::{Gate, KEY_FILE, URL_FILE};
 use crate::git::Repo;
 use crate::hook::{Hook, placement};
 use crate::policy::Kind;
@@ -47,11 +47,11 @@ pub(super) fn closed(gate: &Gate, repo: &Repo, pushed_by_path: bool) -> Result<F
         }
     }
 
-    let (paths, key) = (guarded(gate, repo)?, gate.folder().join(KEY_FILE));
+    let (paths, secrets) = (guarded(gate, repo)?, [KEY_FILE, URL_FILE].map(|name| gate.folder().join(name)));
     let mut groups = BTreeSet::new();
     for (path, is_above) in &paths {
         let Some(file) = metadata(path)? else { continue };
-        let (verb, bit, letters) = if *path == key { ("read", 0o6, "rw") } else { ("write", 0o2, "w") };
+        let (verb, bit, letters) = if secrets.contains(path) { ("read", 0o6, "rw") } else { ("write", 0o2, "w") };
         // In a sticky folder such as /tmp, nobody can put another's file aside.
         let mode = if *is_above && file.mode() & STICKY != 0 { 0 } else { file.mode() };
         let chmod = |who: char| format!("run `chmod {who}-{letters} {}`", quoted(&path.to_string_lossy()));

@@ -5,13 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
 use super::mirror::{Mirror, Turn};
 use super::pulls::Pushers;
-use super::{Forge, Identity, Link, Notice, Subject};
+use super::{Forge, Identity, Link, Notice, Subject, exchange};
 use crate::error::{Context, Error, Refusal, Result};
 use crate::gate::{Gate, Session};
 use crate::git::Repo;
@@ -19,14 +19,17 @@ use crate::judge::Lane;
 use crate::ledger::{Book, Event, Record};
 use crate::statement::{Digest, ObjectId, RefName, Remote};
 
+/// How long readers are spared the wait for a forge that has just failed one.
+const RESPITE: Duration = Duration::from_secs(60);
+
 /// An enrolled repository on a forge.
 pub struct Hosted {
     path: PathBuf,
     link: Link,
     forge: Box<dyn Forge>,
     patience: Duration,
-    /// Held for a whole pass.
-    passing: Mutex<()>,
+    /// When fetching last failed to bring it level with the other nodes.
+    fell_short: Mutex<Option<Instant>>,
 }
 
 /// What to read besides the refs, which every pass reads.
@@ -55,7 +58,7 @@ impl Hosted {
     pub fn open(mirror: &Path, patience: Duration) -> Result<Self> {
         let link = Link::read(mirror)?;
         let forge = link.credential.connect(&link.api, patience);
-        Ok(Self { path: mirror.to_owned(), link, forge, patience, passing: Mutex::new(()) })
+        Ok(Self { path: mirror.to_owned(), link, forge, patience, fell_short: Mutex::default() })
     }
 
     /// Reads the refs back, and nothing else.
@@ -63,9 +66,22 @@ impl Hosted {
         self.begin(gate).map(drop)
     }
 
+    /// Brings the mirror level with what other nodes have recorded, for someone who is about to read it.
+    pub fn catch_up(&self, gate: &Gate) -> Result<()> {
+        let (repo, fell_short) =
+            (Repo::open(&self.path)?, || self.fell_short.lock().unwrap_or_else(PoisonError::into_inner));
+        let is_behind = !exchange(gate, &repo)?.is_empty() || gate.is_stale(&repo, &gate.book(&repo)?)?;
+        let mut fetched = Ok(());
+        if is_behind && fell_short().is_none_or(|at| at.elapsed() > RESPITE) {
+            fetched = self.refresh(gate);
+            *fell_short() = (fetched.is_err() || !exchange(gate, &repo)?.is_empty()).then(Instant::now);
+        }
+        gate.publish_for_others(&repo).and(fetched)
+    }
+
     /// `url` is where people reach the listener. After a failure, the same is due again.
     pub fn sync(&self, gate: &Gate, due: &Due, url: &str) -> Result<Holds> {
-        let _alone = self.passing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = gate.store().claim(&work("pass", &self.path))?;
         let mut pass = self.begin(gate)?;
         pass.despite_failure(|pass| pass.read_pulls(due));
         pass.despite_failure(|pass| pass.raise_requests(due.everything));
@@ -102,6 +118,16 @@ impl Hosted {
         }
         Ok(pass)
     }
+}
+
+/// For a command on the server that reads a repository's refs. It does nothing unless another node has fetched since.
+pub fn fetch_if_stale(gate: &Gate, repo: &Repo) -> Result<()> {
+    if !gate.is_one_of_several(repo) {
+        return Ok(());
+    }
+    let caught_up = Hosted::open(repo.path(), super::DEFAULT_PATIENCE)?.catch_up(gate);
+    // A gate that refuses to go on, as after a restore, has fetched all the same.
+    if gate.is_stale(repo, &gate.book(repo)?)? { caught_up } else { Ok(()) }
 }
 
 /// Law 5: records who pushed what, which is the one fact that is taken from deliveries. Returns what they make due.
@@ -185,7 +211,15 @@ impl Pass<'_> {
 
     /// Law 10: fetches, then has the gate read each protected ref that is not where the ledger has it.
     pub fn read_back(&self, turn: &Turn) -> Result<()> {
+        let _turn_among_nodes = self.gate.store().claim(&work("fetch", self.repo.path()))?;
         self.mirror().fetch(turn)?;
+        for number in exchange(self.gate, &self.repo)? {
+            // It may be gone from the forge, and then so will its request be.
+            let _ = self.mirror().fetch_pull(number);
+        }
+        // Again, for the merges that those commits are part of.
+        exchange(self.gate, &self.repo)?;
+        self.gate.note_fetch(&self.repo)?;
         let moved = self.read(|book| {
             let mut names: BTreeSet<RefName> = self.repo.list("refs/")?.into_keys().collect();
             names.retain(|name| is_mirrored(name) && book.court().policy.protects(name.as_str()));
@@ -208,6 +242,11 @@ impl Pass<'_> {
         }
         self.write(|session| moved.iter().try_for_each(|(_, name, _)| session.read_back(name)))
     }
+}
+
+/// What to claim for this kind of work on a repository. Its mirror has the same name on every node.
+fn work(kind: &str, mirror: &Path) -> String {
+    format!("{kind}-{}", mirror.file_stem().unwrap_or_default().display())
 }
 
 /// A forge protects only branches and tags, so only those are fetched and landed.

@@ -33,7 +33,7 @@ pub(super) enum Decree {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Followed(pub u64);
 
-/// The repository at a path. An identity belongs to the path, so a copy or a fork never inherits one.
+/// The repository at a path on a node. An identity belongs to those, so a copy or a fork never inherits one.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Home(pub RepositoryId);
 
@@ -56,7 +56,7 @@ impl Record for Followed {
 impl Gate {
     /// The book of the repository at this path, within the store's open transaction.
     pub fn book(&self, repo: &Repo) -> Result<Book<'_>> {
-        let home = self.shared().get::<Home>(&home_key(repo.path()))?;
+        let home = self.shared().get::<Home>(&self.home_key(repo.path()))?;
         home.map(|home| Book::open(&self.store, &home.0)).transpose()?.flatten().ok_or_else(|| {
             let fact = format!(
                 "{} is not enrolled with the gate that it names: it was copied, forked or moved",
@@ -66,9 +66,14 @@ impl Gate {
         })
     }
 
-    /// The paths of all its repositories.
+    /// The paths of all its repositories on this node.
     pub fn homes(&self) -> Result<Vec<String>> {
-        self.shared().keys::<Home>("")
+        let keys = self.shared().keys::<Home>(&format!("{}/", self.node))?;
+        Ok(keys.into_iter().map(|key| key[self.node.len()..].to_owned()).collect())
+    }
+
+    pub(super) fn home_key(&self, path: &Path) -> String {
+        format!("{}{}", self.node, path.display())
     }
 
     pub(super) fn shared(&self) -> Rows<'_> {
@@ -129,8 +134,4 @@ pub(super) fn baselines(repo: &Repo, policy: &Policy) -> Result<Heads> {
     let mut heads = repo.list("refs/")?;
     heads.retain(|name, _| policy.protects(name.as_str()) && !super::push::is_reserved(name.as_str()));
     Ok(heads)
-}
-
-pub(super) fn home_key(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
 }

@@ -40,7 +40,7 @@ impl Gate {
         let _steady = self.store.read()?;
         let (shared, (policy, revoked), mut readable) = (self.shared(), self.in_force()?, Vec::new());
         for path in self.homes()? {
-            let Some(home) = shared.get::<Home>(&path)? else { continue };
+            let Some(home) = shared.get::<Home>(&self.home_key(Path::new(&path)))? else { continue };
             let Some(header) = Rows::new(Some(&self.store), home.0.as_str()).get::<Header>("")? else { continue };
             let court = Court { policy: &policy, revoked: &revoked, site: &header.site };
             court.holder(key)?;

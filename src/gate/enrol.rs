@@ -1,13 +1,12 @@
 //! Makes a gate if there is none, and gives a repository its identity and its baselines.
 
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::charter::{Charter, Decree, Followed, Home, baselines, home_key};
-use super::{Clock, Gate, LEDGER_FILE, nonce};
+use super::charter::{Charter, Decree, Followed, Home, baselines};
+use super::{Clock, Gate, LEDGER_FILE, NODE_FILE, URL_FILE, nonce};
 use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::git::Repo;
 use crate::judge::{Court, Explanation, Site};
@@ -24,7 +23,7 @@ pub struct Setup {
     pub policy_ref: Option<RefName>,
     /// The identity that a forge gives it. `None`: a random one.
     pub repository: Option<RepositoryId>,
-    /// Where the repository was, if it is to keep its identity at a new path.
+    /// Where the repository was, as `PATH` or `NODE:PATH`, if it is to keep its identity at a new path.
     pub moved_from: Option<PathBuf>,
 }
 
@@ -45,8 +44,7 @@ impl Gate {
         let shared = super::share_with_group(repo)?;
         let (folder_mode, file_mode) = if shared { (0o2770, 0o660) } else { (0o700, 0o600) };
         let ledger = folder.join(LEDGER_FILE);
-        let is_new = !ledger.exists();
-        if is_new {
+        if !ledger.exists() && !folder.join(URL_FILE).exists() {
             // SQLite gives its log files the mode of the database file.
             fs::create_dir_all(folder).context(&failed)?;
             if folder.read_dir().context(&failed)?.next().is_none() {
@@ -59,11 +57,15 @@ impl Gate {
                 .and_then(|file| file.set_permissions(Permissions::from_mode(file_mode)))
                 .context(&failed)?;
         }
-        let gate = Self {
-            folder: folder.canonicalize().context(&failed)?,
-            store: Store::create(&ledger)?,
-            key: OnceCell::new(),
-        };
+        let gate = Self::at(&folder.canonicalize().context(&failed)?, Store::create)?;
+        if shared && gate.is_shared() && gate.homes()?.is_empty() {
+            // The node was made before it was known whose pushes would use it.
+            for (path, mode) in
+                [(folder.to_owned(), folder_mode), (folder.join(URL_FILE), 0o640), (folder.join(NODE_FILE), 0o640)]
+            {
+                fs::set_permissions(path, Permissions::from_mode(mode)).context(&failed)?;
+            }
+        }
         // A gate whose key is lost must say so, not sign with a new one.
         if gate.shared().get::<Charter>("")?.is_none() {
             gate.make_key(file_mode & 0o640)?;
@@ -80,9 +82,17 @@ impl Gate {
             check_known_policy(&shared, charter, text)?;
         }
         if let Some(from) = &setup.moved_from {
-            move_home(&shared, from, repo)?;
+            self.move_home(&shared, from, repo)?;
         }
-        let new = shared.get::<Home>(&home_key(repo.path()))?.is_none();
+        self.check_key_is_shared()?;
+        // Each node has its own mirror of a repository on a forge.
+        if let Some(id) = setup.repository.as_ref().filter(|_| self.is_one_of_several(repo))
+            && Book::open(&self.store, id)?.is_some()
+        {
+            shared.put(&self.home_key(repo.path()), Home(id.clone()));
+            shared.save()?;
+        }
+        let new = shared.get::<Home>(&self.home_key(repo.path()))?.is_none();
         let mut notes = Vec::new();
         let mut book =
             if new { self.begin(repo, setup, charter.as_deref(), &mut notes, clock)? } else { self.book(repo)? };
@@ -113,11 +123,43 @@ impl Gate {
             return Ok(None);
         };
         for path in self.homes()?.into_iter().filter(|path| !Path::new(path).exists()) {
-            if self.shared().get::<Home>(&home_key(Path::new(&path)))?.is_some_and(|home| home.0 == last.repository) {
+            if self
+                .shared()
+                .get::<Home>(&self.home_key(Path::new(&path)))?
+                .is_some_and(|home| home.0 == last.repository)
+            {
                 return Ok(Some(path));
             }
         }
         Ok(None)
+    }
+
+    fn move_home(&self, shared: &Rows, from: &Path, repo: &Repo) -> Result<()> {
+        let elsewhere = from.to_str().and_then(|from| from.split_once(":/")).filter(|(node, _)| !node.contains('/'));
+        let (node, from) =
+            elsewhere.map_or((&*self.node, from.to_owned()), |(node, path)| (node, Path::new("/").join(path)));
+        let path: PathBuf = std::path::absolute(from).context("--moved-from")?.components().collect();
+        let (shown, own) = (path.display().to_string(), self.home_key(repo.path()));
+        let key = format!("{node}{shown}");
+        match shared.get::<Home>(&key)? {
+            _ if shared.get::<Home>(&own)?.is_some() => Ok(()),
+            _ if node == self.node && path.canonicalize().is_ok_and(|path| path != repo.path()) => Err(Error::Usage(
+                format!("{shown} is still there, so this is a copy, and needs an identity of its own"),
+            )),
+            None => {
+                let keys = shared.keys::<Home>("")?;
+                let nodes = keys.iter().filter_map(|key| key.strip_suffix(&shown)).filter(|node| !node.contains('/'));
+                let hints =
+                    nodes.map(|node| format!("; if it came from another node, pass `--moved-from {node}:{shown}`"));
+                Err(Error::Usage(format!("this gate had no repository at {shown}{}", hints.collect::<String>())))
+            }
+            // Whatever is left at the old place has no identity from here on.
+            Some(home) => {
+                shared.remove::<Home>(&key);
+                shared.put(&own, Home::clone(&home));
+                shared.save()
+            }
+        }
     }
 
     fn begin(
@@ -189,7 +231,7 @@ impl Gate {
                 site.default_branch.short()
             ));
         }
-        rows.put(&home_key(repo.path()), Home(repository));
+        rows.put(&self.home_key(repo.path()), Home(repository));
         rows.put("", Followed(charter.decrees));
         rows.put("", charter.clone());
         Book::begin(
@@ -230,20 +272,4 @@ fn check_known_policy(shared: &Rows, charter: &Charter, text: &[u8]) -> Result<(
         crate::policy::POLICY_PATH
     );
     Err(Refusal::new(Code::InvalidPolicy, "this gate has another policy, and `init` never replaces one", next).into())
-}
-
-fn move_home(shared: &Rows, from: &Path, repo: &Repo) -> Result<()> {
-    let key = home_key(&std::path::absolute(from).context("--moved-from")?.components().collect::<PathBuf>());
-    match shared.get::<Home>(&key)? {
-        _ if shared.get::<Home>(&home_key(repo.path()))?.is_some() => Ok(()),
-        _ if from.canonicalize().is_ok_and(|from| from != repo.path()) => {
-            Err(Error::Usage(format!("{key} is still there, so this is a copy, and needs an identity of its own")))
-        }
-        None => Err(Error::Usage(format!("this gate had no repository at {key}"))),
-        Some(home) => {
-            shared.remove::<Home>(&key);
-            shared.put(&home_key(repo.path()), Home::clone(&home));
-            shared.save()
-        }
-    }
 }

@@ -5,6 +5,8 @@ mod directory;
 mod enrol;
 mod inbox;
 mod key;
+mod mirrors;
+mod node;
 pub mod notify;
 mod observe;
 mod publish;
@@ -21,6 +23,7 @@ pub use directory::MIRRORS;
 pub use enrol::{Enrolled, Setup};
 pub use inbox::{CANDIDATE_SUFFIX, CHECKPOINT_FILE, Delivery, INBOX, Outcome, STATEMENT_FILE};
 pub use key::{KEY_FILE, nonce};
+pub use node::{NODE_FILE, URL_FILE};
 pub use observe::landing;
 pub use publish::{HELD, LEDGER_REF, SEGMENT_FILE, STATE_REF, VIEW_FILE};
 pub use push::{Push, Report, Update, is_reserved};
@@ -31,6 +34,7 @@ pub use wire::{Admission, MAX_POST_BYTES, Post, Promotion};
 use crate::error::{Context, Error, Result};
 use crate::git::Repo;
 use crate::ledger::Store;
+use crate::ledger::database::Address;
 
 /// The key in a repository's own configuration that names its gate, relative to the repository.
 pub const GATE_SETTING: &str = "countersign.gate";
@@ -38,13 +42,17 @@ const LEDGER_FILE: &str = "ledger.sqlite";
 
 pub struct Gate {
     folder: PathBuf,
+    /// Empty unless its ledger is, or once was, in PostgreSQL.
+    node: String,
+    address: Option<Address>,
     store: Store,
     key: OnceCell<ssh_key::PrivateKey>,
 }
 
 impl Gate {
-    pub fn open(folder: &Path) -> Result<Self> {
-        Ok(Self { folder: folder.to_owned(), store: Store::open(&folder.join(LEDGER_FILE))?, key: OnceCell::new() })
+    /// `place` is its folder, or the `postgres://` URL of its ledger.
+    pub fn open(place: &Path) -> Result<Self> {
+        Self::at(place, Store::open)
     }
 
     /// The gate that `init` gave to `repo`.

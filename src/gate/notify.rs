@@ -1,6 +1,5 @@
 //! Tells approvers of requests, decisions and alarms. A process of its own does it, so no push ever waits.
 
-use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -82,12 +81,11 @@ impl Gate {
     pub fn notify(&self, only: Option<&RepositoryId>) -> Result<()> {
         let homes = || self.shared().all::<Home>("").map(|homes| homes.iter().map(|home| home.0.clone()).collect());
         for repository in only.map_or_else(homes, |only| Ok(vec![only.clone()]))? {
-            let path = self.folder.join(format!("notify-{repository}.lock"));
-            let lock = File::open(&path).or_else(|_| File::create(&path)).context(path.display())?;
             // If another process is at it, that one looks again after it lets go.
-            while self.due(&repository)?.is_some() && lock.try_lock().is_ok() {
+            while self.due(&repository)?.is_some()
+                && let Some(_claim) = self.store.try_claim(&format!("notify-{repository}"))?
+            {
                 self.deliver_due(&repository)?;
-                lock.unlock().context(path.display())?;
             }
         }
         Ok(())

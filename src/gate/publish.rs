@@ -128,7 +128,7 @@ impl Gate {
 }
 
 /// The refs that keep open work from `git gc`, and let clients fetch it.
-fn held(view: &View) -> BTreeMap<String, ObjectId> {
+pub(super) fn held(view: &View) -> BTreeMap<String, ObjectId> {
     let mut held = BTreeMap::new();
     for ticket in view.open_requests() {
         let (id, candidate) = (&ticket.id, &ticket.request.candidate);

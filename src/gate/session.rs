@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Gate;
 use super::charter::Decree;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::git::Repo;
 use crate::judge::{Lane, Listing};
 use crate::ledger::{Book, Event, PolicySource};
@@ -87,6 +87,9 @@ impl Session<'_> {
     pub fn read_back(&mut self, name: &RefName) -> Result<()> {
         if !self.book.court().policy.protects(name.as_str()) || !self.read.insert(name.clone()) {
             return Ok(());
+        }
+        if self.gate.is_stale(self.repo, &self.book)? {
+            return self.book.expire(name, self.now);
         }
         let (lane, found) = (self.book.lane(name)?, self.repo.head(name.as_str())?);
         if let Some(claim) = lane.claims.iter().rfind(|claim| claim.of.new == found) {
@@ -189,7 +192,10 @@ impl Session<'_> {
                 continue;
             }
             // Any other failure is left for its approver to meet: it must not undo the landing.
-            if let Err(Error::Refused(refusal)) = super::landing(&self.repo.objects, &question) {
+            if let Err(Error::Refused(refusal)) = super::landing(&self.repo.objects, &question)
+                // Another node may have its commits.
+                && !(refusal.code == Code::MissingObject && self.gate.is_one_of_several(self.repo))
+            {
                 self.book.record(Event::Stale { request: ticket.id, why: refusal.fact }, self.now)?;
             }
         }

@@ -55,8 +55,6 @@ pub enum Access {
     Read,
     /// Takes the database's one write lock, and sees all that its last holder wrote.
     Write,
-    /// For rows that depend on no others, and so need not wait for that lock.
-    Independent,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -1,6 +1,7 @@
 //! The ledger's storage: three tables, in SQLite or PostgreSQL.
 
 mod copy;
+mod moving;
 pub mod schema;
 
 use std::path::Path;

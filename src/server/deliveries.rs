@@ -1,31 +1,31 @@
 //! Deliveries that were acknowledged and are not yet in the ledger's records.
 //!
-//! They have a database of their own, so that no answer waits for the gate's lock. Those that arrive during one sync
-//! to disk share the next.
+//! No answer waits for the gate's lock: on SQLite they have a database of their own, and on PostgreSQL a table, from
+//! which any listener applies them. Those that arrive during one sync to disk share the next.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
-use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use super::locked;
 use crate::error::{Context, Result};
 use crate::forge::Notice;
+use crate::gate::Gate;
+use crate::ledger::database::{Access, Address, Database, Postgres, Sqlite};
 
 const FILE: &str = "deliveries.sqlite";
 /// Ids are never used again, so that pruning one cannot hit a later delivery.
-const SETUP: &str =
-    "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-    CREATE TABLE IF NOT EXISTS deliveries (id INTEGER PRIMARY KEY AUTOINCREMENT, notice TEXT NOT NULL);";
+const TABLE: &str =
+    "CREATE TABLE IF NOT EXISTS deliveries (id INTEGER PRIMARY KEY AUTOINCREMENT, notice TEXT NOT NULL)";
 const MOST_PER_COMMIT: usize = 4096;
 
 pub(super) struct Deliveries {
     writer: mpsc::Sender<(Change, oneshot::Sender<bool>)>,
-    reader: Mutex<Connection>,
+    reader: Mutex<Table>,
     arrivals: Mutex<mpsc::Receiver<()>>,
-    /// Held while deliveries are read, applied and pruned.
+    /// Held while deliveries are read, applied and pruned. Another listener may apply the same, which does no harm.
     pub draining: Mutex<()>,
 }
 
@@ -34,20 +34,40 @@ enum Change {
     Prune(Vec<i64>),
 }
 
+struct Table {
+    file: PathBuf,
+    /// In place of the file.
+    address: Option<Address>,
+    connection: Option<Box<dyn Database>>,
+}
+
+/// Takes to PostgreSQL the deliveries that were still waiting when the gate moved there.
+pub fn bring_deliveries(gate: &Gate) -> Result<()> {
+    let file = gate.folder().join(FILE);
+    if gate.is_shared() && file.exists() {
+        let left = Table::open(gate, None)?.with(|db| {
+            db.rows("SELECT notice FROM deliveries ORDER BY id", &[], |[notice]| notice.text().map(Change::Store))
+        })?;
+        Table::open(gate, gate.address())?.with(|db| commit(db, &left))?;
+        for ending in ["sqlite", "sqlite-wal", "sqlite-shm"] {
+            let _ = std::fs::remove_file(file.with_extension(ending));
+        }
+    }
+    Ok(())
+}
+
 impl Deliveries {
-    pub fn open(gate: &Path) -> Result<Self> {
-        let path = gate.join(FILE);
-        let connect =
-            || Connection::open(&path).and_then(|db| db.execute_batch(SETUP).map(|()| db)).context(path.display());
-        let (mut db, reader) = (connect()?, Mutex::new(connect()?));
-        std::fs::File::open(gate).and_then(|folder| folder.sync_all()).context(gate.display())?;
+    pub fn open(gate: &Gate) -> Result<Self> {
+        bring_deliveries(gate)?;
+        let (mut table, reader) = (Table::open(gate, gate.address())?, Mutex::new(Table::open(gate, gate.address())?));
+        crate::disk::sync_folder(gate.folder()).context(gate.folder().display())?;
         let ((writer, changes), (arrived, arrivals)) = (mpsc::channel(), mpsc::sync_channel(1));
         let write = move || {
             while let Ok(first) = changes.recv() {
                 let batch = std::iter::once(first).chain(changes.try_iter().take(MOST_PER_COMMIT));
                 let (batch, waiting): (Vec<Change>, Vec<oneshot::Sender<bool>>) = batch.unzip();
-                let done =
-                    commit(&mut db, &batch).inspect_err(|cause| tracing::error!(%cause, "cannot store deliveries"));
+                let done = table.with(|db| commit(db, &batch));
+                let done = done.inspect_err(|cause| tracing::error!(%cause, "cannot store deliveries"));
                 for each in waiting {
                     let _ = each.send(done.is_ok());
                 }
@@ -72,18 +92,18 @@ impl Deliveries {
 
     /// Up to `most` with ids above `id`, oldest first. `None` for one that this release cannot read.
     pub fn after(&self, id: i64, most: usize) -> Result<Vec<(i64, Option<Notice>)>> {
-        let db = locked(&self.reader);
-        let read = || -> rusqlite::Result<_> {
-            let mut query =
-                db.prepare_cached("SELECT id, notice FROM deliveries WHERE id > $1 ORDER BY id LIMIT $2")?;
-            let row = |row: &rusqlite::Row| Ok((row.get(0)?, serde_json::from_str(&row.get::<_, String>(1)?).ok()));
-            query.query_map([id, most as i64], row)?.collect()
-        };
-        read().context(FILE)
+        locked(&self.reader).with(|db| {
+            db.rows(
+                "SELECT id, notice FROM deliveries WHERE id > $1 ORDER BY id LIMIT $2",
+                &[id.into(), (most as i64).into()],
+                |[id, notice]| Some((id.integer()?, serde_json::from_str(&notice.text()?).ok())),
+            )
+        })
     }
 
     pub fn backlog(&self) -> Result<i64> {
-        locked(&self.reader).query_row("SELECT count(*) FROM deliveries", [], |row| row.get(0)).context(FILE)
+        let count = locked(&self.reader).with(|db| db.rows("SELECT count(*) FROM deliveries", &[], |[n]| n.integer()));
+        Ok(count?.into_iter().sum())
     }
 
     pub fn await_arrival(&self, patience: Duration) {
@@ -97,18 +117,44 @@ impl Deliveries {
     }
 }
 
-fn commit(db: &mut Connection, batch: &[Change]) -> rusqlite::Result<()> {
-    let transaction = db.transaction()?;
+impl Table {
+    fn open(gate: &Gate, address: Option<&Address>) -> Result<Self> {
+        let mut table = Self { file: gate.folder().join(FILE), address: address.cloned(), connection: None };
+        table.with(|db| {
+            let transaction = db.transaction(Access::Write)?;
+            db.define(TABLE)?;
+            transaction.commit()
+        })?;
+        Ok(table)
+    }
+
+    /// Tries a new connection if the last one fails, so `work` may be done twice.
+    fn with<T>(&mut self, work: impl Fn(&(dyn Database + 'static)) -> Result<T>) -> Result<T> {
+        if let Some(Ok(done)) = self.connection.as_deref().map(&work) {
+            return Ok(done);
+        }
+        self.connection = None;
+        let connection: Box<dyn Database> = match &self.address {
+            Some(address) => Box::new(Postgres::connect(address)?),
+            None => Box::new(Sqlite::create(&self.file, "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")?),
+        };
+        work(&*connection).inspect(|_| self.connection = Some(connection))
+    }
+}
+
+/// A plain transaction, which takes no lock of the gate's. After a failure it ends with its connection.
+fn commit(db: &(dyn Database + 'static), batch: &[Change]) -> Result<()> {
+    db.execute("BEGIN", &[])?;
     for change in batch {
         match change {
             Change::Store(notice) => {
-                transaction.prepare_cached("INSERT INTO deliveries (notice) VALUES ($1)")?.execute([notice])?;
+                db.execute("INSERT INTO deliveries (notice) VALUES ($1)", &[notice.as_str().into()])?
             }
             Change::Prune(ids) => {
-                let mut delete = transaction.prepare_cached("DELETE FROM deliveries WHERE id = $1")?;
-                ids.iter().try_for_each(|id| delete.execute([id]).map(drop))?;
+                let ids: Vec<String> = ids.iter().map(i64::to_string).collect();
+                db.execute(&format!("DELETE FROM deliveries WHERE id IN ({})", ids.join(", ")), &[])?;
             }
         }
     }
-    transaction.commit()
+    db.execute("COMMIT", &[])
 }

@@ -25,6 +25,10 @@ pub(super) async fn fetch(State(server): State<Arc<Server>>, reader: Reader, req
         (true, _) => return Err(Error::Usage("the listener serves fetches only".to_owned())),
         (false, _) => "/git-upload-pack",
     };
+    if service == "/info/refs" && server.is_shared {
+        let repository = reader.repository.clone();
+        server.with_gate(move |server, gate| server.catch_up(gate, &repository)).await?;
+    }
     match server.read_body(body, MAX_NEGOTIATION_BYTES).await {
         Ok((body, _room)) => http_backend(Command::new("git"), &reader.repository, service, &parts, body).await,
         Err(status) => Ok(status.into_response()),

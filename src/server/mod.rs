@@ -6,6 +6,7 @@ mod deliveries;
 mod git;
 mod metrics;
 mod page;
+mod peers;
 mod reader;
 mod reply;
 mod schedule;
@@ -25,20 +26,25 @@ use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use deliveries::bring_deliveries;
 pub use git::http_backend;
 pub use page::{Venue, decide_in_browser, make_passkey};
+pub use peers::{is_listening, only_listener};
 pub use webhook::MAX_DELIVERY_BYTES;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::forge::Hosted;
 use crate::gate::Gate;
+use crate::ledger::database::Postgres;
 
-/// In the gate's folder, locked for as long as a listener runs.
-pub const LOCK_FILE: &str = "serve.lock";
 /// How long work in hand gets to finish after SIGTERM. Whatever is cut short is done again at the next start.
 const GRACE: Duration = Duration::from_secs(20);
+/// How many requests may use the gate at once. Each takes a connection, and PostgreSQL allows 100 by default.
+const THREADS: usize = 64;
+const THREADS_ON_POSTGRES: usize = 16;
 
 pub struct Settings {
+    /// Its folder, or its database.
     pub gate: PathBuf,
     pub listen: SocketAddr,
     /// Where people reach it, without a closing slash. `None`: where it listens.
@@ -55,6 +61,8 @@ pub struct Settings {
 pub struct Server {
     pub url: String,
     settings: Settings,
+    /// Whether it may be one of several.
+    is_shared: bool,
     deliveries: deliveries::Deliveries,
     schedule: schedule::Schedule,
     hosted: Mutex<BTreeMap<PathBuf, Arc<Hosted>>>,
@@ -78,24 +86,33 @@ fn routes() -> Router<Arc<Server>> {
 
 /// Runs until SIGTERM or SIGINT.
 pub fn serve(mut settings: Settings) -> Result<()> {
-    Gate::open(&settings.gate)?;
-    settings.gate = settings.gate.canonicalize().context(settings.gate.display())?;
-    let _alone = only_listener(&settings)?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(64).enable_all().build();
+    let gate = Gate::open(&settings.gate)?;
+    gate.check_key_is_shared()?;
+    settings.gate = gate.folder().canonicalize().context(gate.folder().display())?;
+    let is_shared = gate.is_shared();
+    let _alone = (!is_shared).then(|| only_listener(&settings.gate)).transpose()?;
+    Postgres::keep_connections();
+    let threads = if is_shared { THREADS_ON_POSTGRES } else { THREADS };
+    let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(threads).enable_all().build();
     let runtime = runtime.context("cannot start")?;
     let listener = runtime.block_on(tokio::net::TcpListener::bind(settings.listen));
     let listener = listener.context(format_args!("cannot listen on {}", settings.listen))?;
     let address = listener.local_addr().context("cannot listen")?;
     let server = Arc::new(Server {
         url: settings.url.clone().unwrap_or_else(|| format!("http://{address}")),
-        deliveries: deliveries::Deliveries::open(&settings.gate)?,
+        deliveries: deliveries::Deliveries::open(&gate)?,
         schedule: schedule::Schedule::default(),
         hosted: Mutex::default(),
         metrics: metrics::Metrics::default(),
         room: tokio::sync::Semaphore::new(reply::ROOM_KIB),
         settings,
+        is_shared,
     });
-    server.gate()?.set_page_url(page::url(&server.url))?;
+    gate.set_page_url(page::url(&server.url))?;
+    drop(gate);
+    if is_shared {
+        peers::join(&server)?;
+    }
     let routes = routes().with_state(server.clone()).merge(page::of_listener(server.clone())?);
     worker::start(&server)?;
 
@@ -136,20 +153,6 @@ impl Server {
 async fn health(State(server): State<Arc<Server>>) -> Result<&'static str> {
     let checked = server.with_gate(|server, gate| gate.decrees().and(gate.key_id()).and(server.deliveries.backlog()));
     checked.await.map(|_| "ok\n").map_err(reply::kept_private)
-}
-
-/// A second listener would take the first one's deliveries, and land from under it.
-fn only_listener(settings: &Settings) -> Result<std::fs::File> {
-    let path = settings.gate.join(LOCK_FILE);
-    let lock = std::fs::File::create(&path).context(path.display())?;
-    // A child that a killed listener had just forked shares its lock for a moment.
-    for _ in 0..40 {
-        if lock.try_lock().is_ok() {
-            return Ok(lock);
-        }
-        std::thread::sleep(Duration::from_millis(25));
-    }
-    Err(Error::Usage(format!("another `countersign serve` is running on {}", settings.gate.display())))
 }
 
 /// No lock here guards anything that a panic could leave half done.

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::Server;
 use super::reader::Reader;
 use crate::error::{Code, Context, Error, Refusal, Result};
-use crate::forge::Due;
+use crate::forge::{Due, exchange};
 use crate::gate::{Delivery, Gate, MAX_POST_BYTES, Outcome, Post, Promotion, Session};
 use crate::git::Repo;
 use crate::statement::{Move, ObjectId, Statement, malformed};
@@ -76,6 +76,7 @@ impl Server {
         pusher: &[String],
     ) -> Result<Outcome> {
         let statement = delivery.as_ref().ok().map(|delivery| delivery.signed.statement());
+        let is_request = matches!(statement, Some(Statement::Request(_)));
         let (is_mirror, decrees) = (gate.is_mirror(repository), gate.decrees()?);
         // Saying no never waits for a forge. The rest can do without one too: nothing lands until it answers.
         if is_mirror
@@ -97,6 +98,10 @@ impl Server {
             session.remember_pusher(pusher, brought)?;
             session.deliver(&delivery)
         });
+        if is_mirror && outcome.is_ok() && is_request {
+            // Before the answer: once it is acknowledged, any node must be able to land it.
+            exchange(gate, &Repo::open(repository)?)?;
+        }
         self.metrics.statements.count(match &outcome {
             Ok(_) => "admitted",
             Err(Error::Refused(refusal)) => refusal.code.as_str(),

@@ -10,6 +10,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::Server;
+use super::worker::is_enrolled;
 use crate::forge::{Notice, mirror_path};
 
 /// GitHub sends nothing larger.
@@ -21,7 +22,7 @@ pub(super) async fn receive(State(server): State<Arc<Server>>, headers: HeaderMa
     (status, format!("{said}\n"))
 }
 
-async fn take(server: &Server, headers: &HeaderMap, body: Body) -> (StatusCode, &'static str, String) {
+async fn take(server: &Arc<Server>, headers: &HeaderMap, body: Body) -> (StatusCode, &'static str, String) {
     let Some(secret) = &server.settings.secret else {
         return (StatusCode::NOT_FOUND, "off", "webhooks are off: the listener was given no secret".into());
     };
@@ -45,7 +46,11 @@ async fn take(server: &Server, headers: &HeaderMap, body: Body) -> (StatusCode, 
         Some(Ok(Some(notice))) => notice,
     };
     if notice.repository.as_ref().is_some_and(|id| !mirror_path(&server.settings.gate, id).exists()) {
-        return ignored("the repository is not enrolled");
+        // Another node may mirror it. If that cannot be found out, the delivery is kept, or fails.
+        let about = notice.clone();
+        if !server.is_shared || matches!(server.with_gate(move |_, gate| is_enrolled(gate, &about)).await, Ok(false)) {
+            return ignored("the repository is not enrolled");
+        }
     }
     match server.deliveries.store(&notice).await {
         true => (StatusCode::ACCEPTED, "stored", "stored".into()),

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::peers::WATCH;
 use super::{Server, locked};
 use crate::error::{Context, Result};
 use crate::forge::{Due, Holds, Hosted, Notice, mirror_path, remember_pushes};
 use crate::gate::Gate;
+use crate::ledger::Book;
 
 /// Passes mostly wait for the network.
 const WORKERS: usize = 4;
@@ -27,6 +29,11 @@ pub(super) fn start(server: &Arc<Server>) -> Result<()> {
     Ok(())
 }
 
+/// Whether any node has the repository that `notice` is about.
+pub(super) fn is_enrolled(gate: &Gate, notice: &Notice) -> Result<bool> {
+    Ok(notice.repository.as_ref().map(|id| Book::open(gate.store(), id)).transpose()?.flatten().is_some())
+}
+
 impl Server {
     /// One pass, after all that was acknowledged before it has been applied.
     pub(super) fn pass(&self, gate: &Gate, mirror: &Path, due: &Due) -> Result<Holds> {
@@ -39,6 +46,17 @@ impl Server {
             self.wake_all(gate)?;
         }
         holds
+    }
+
+    /// For a reader, who is better served by a mirror that is behind the forge than by none.
+    pub(super) fn catch_up(&self, gate: &Gate, repository: &Path) -> Result<()> {
+        if gate.is_shared()
+            && gate.is_mirror(repository)
+            && let Err(cause) = self.hosted(repository)?.catch_up(gate)
+        {
+            tracing::warn!(mirror = %repository.display(), %cause, "cannot catch up with the other nodes");
+        }
+        Ok(())
     }
 
     pub(super) fn hosted(&self, mirror: &Path) -> Result<Arc<Hosted>> {
@@ -80,8 +98,12 @@ impl Server {
             for (mirror, (ids, notices)) in sorted {
                 match remember_pushes(gate, &mirror, &notices) {
                     Ok(due) => due.into_iter().for_each(|due| self.schedule.wake(&mirror, due)),
-                    // An `init` that never finished has left a folder and no ledger.
-                    Err(_) if !gate.homes()?.iter().any(|home| Path::new(home) == mirror) => {}
+                    // Only another node mirrors it, or an `init` that never finished has left a folder and no ledger.
+                    Err(_) if !gate.homes()?.iter().any(|home| Path::new(home) == mirror) => {
+                        if is_enrolled(gate, &notices[0])? {
+                            continue;
+                        }
+                    }
                     Err(cause) => {
                         tracing::error!(mirror = %mirror.display(), %cause, "cannot apply deliveries");
                         continue;
@@ -112,7 +134,8 @@ impl Server {
     fn dispatch(&self) {
         let mut reconciled = Instant::now();
         loop {
-            self.deliveries.await_arrival(self.settings.reconcile.saturating_sub(reconciled.elapsed()));
+            let patience = self.settings.reconcile.saturating_sub(reconciled.elapsed());
+            self.deliveries.await_arrival(if self.is_shared { patience.min(WATCH) } else { patience });
             std::thread::sleep(GATHERING);
             let is_time = reconciled.elapsed() >= self.settings.reconcile;
             if is_time {

@@ -10,10 +10,19 @@ macro_rules! table {
         table!(hook = Hook: $($($module::$case)+)+);
         table!(http = Http: $($($module::$case)+)+);
         table!(github = GitHub: $($($module::$case)+)+);
+        table!(postgres_hook = Hook on Postgres: $($($module::$case)+)+);
+        table!(postgres_http = Http on Postgres: $($($module::$case)+)+);
+        table!(postgres_github = GitHub on Postgres: $($($module::$case)+)+);
         table!(sshd = Server(Sshd): $($($module::$case)+)+);
         table!(lighttpd = Server(Lighttpd): $($($module::$case)+)+);
         table!(gitolite = Server(Gitolite): $($($module::$case)+)+);
         table!(gitea = Server(Gitea): $($($module::$case)+)+);
+    };
+    ($name:ident = $entry:ident on $ledger:ident: $($module:ident::$case:ident)+) => {
+        mod $name {
+            use crate::harness::{Entry, postgres::Ledger};
+            $(#[test] fn $case() { Ledger::$ledger.test(|| Entry::$entry.test(super::$module::$case)) })+
+        }
     };
     ($name:ident = $entry:ident $(($kind:ident))?: $($module:ident::$case:ident)+) => {
         mod $name {

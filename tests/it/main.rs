@@ -15,6 +15,7 @@ mod laws;
 mod model;
 mod notify;
 mod page;
+mod postgres;
 mod queue;
 mod stored;
 mod tiers;

@@ -22,7 +22,7 @@ const SILENCE: Duration = LOCK_PATIENCE.saturating_add(Duration::from_secs(15));
 const SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-    SET tcp_user_timeout = 25000;";
+    SET tcp_user_timeout = 25000; SET default_transaction_isolation = 'read committed';";
 /// In order. SQLite compares text by its bytes, and ranges of keys rely on that.
 const TYPES: [(&str, &str); 4] = [
     ("INTEGER PRIMARY KEY AUTOINCREMENT", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"),
@@ -120,7 +120,6 @@ impl Database for Postgres {
         }
         match access {
             Access::Read => self.batch("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"),
-            Access::Independent => self.batch("BEGIN ISOLATION LEVEL READ COMMITTED"),
             // A snapshot would date from before the wait. The time-out frees the lock of a process that has hung.
             Access::Write => self.batch(&format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5min';

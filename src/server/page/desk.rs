@@ -92,7 +92,9 @@ impl Server {
     fn open_for(&self, key: &KeyId, repository: &RepositoryId) -> Result<(Gate, Repo)> {
         let gate = self.gate()?;
         let home = gate.readable_by(key)?.into_iter().find(|(_, header)| header.site.repository == *repository);
-        let repo = Repo::open(&home.ok_or_else(not_found)?.0)?;
+        let path = home.ok_or_else(not_found)?.0;
+        self.catch_up(&gate, &path)?;
+        let repo = Repo::open(&path)?;
         Ok((gate, repo))
     }
 }

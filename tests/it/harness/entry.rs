@@ -89,18 +89,14 @@ impl World {
     }
 
     pub fn init_on(&self, github: &GitHub, name: &str, flags: &[&str]) -> Run {
+        self.init_in("../gate", github, name, flags)
+    }
+
+    /// `folder` is the gate's.
+    pub fn init_in(&self, folder: &str, github: &GitHub, name: &str, flags: &[&str]) -> Run {
         let mut init = self.command(super::BINARY);
-        init.args([
-            "init",
-            "--github",
-            name,
-            "--gate",
-            "../gate",
-            "--policy",
-            "../policy.toml",
-            "--app-key",
-            "../app.pem",
-        ]);
+        init.args(["init", "--github", name, "--policy", "../policy.toml", "--app-key", "../app.pem"]);
+        init.args(self.gate_flags(folder));
         init.args(["--app-id", &APP.to_string(), "--api-url", &format!("{}/api/v3", github.url)]).args(flags);
         Run::of(init.env("COUNTERSIGN_ADMIN_TOKEN", "an-admins-token"))
     }

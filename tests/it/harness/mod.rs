@@ -7,6 +7,7 @@ mod entry;
 pub mod gitea;
 pub mod github;
 pub mod listener;
+pub mod postgres;
 mod run;
 pub mod servers;
 pub mod statements;
@@ -28,6 +29,7 @@ pub struct World {
     /// First, so that it stops before its folder goes.
     served: std::sync::OnceLock<entry::Served>,
     hosted: std::sync::OnceLock<servers::Hosted>,
+    database: std::sync::OnceLock<postgres::Scratch>,
     root: tempfile::TempDir,
     /// Set for every command from then on.
     pub env: Vec<(String, String)>,
@@ -106,6 +108,7 @@ impl World {
         let world = Self {
             served: Default::default(),
             hosted: Default::default(),
+            database: Default::default(),
             root: tempfile::tempdir().unwrap(),
             env: Vec::new(),
         };
@@ -131,8 +134,13 @@ impl World {
         if let Entry::Server(kind) = Entry::current() {
             return self.gate_on(kind.shared());
         }
-        let init = self
-            .cs("", &["init", "../shop.git", "--policy", "../policy.toml", "--remote", "git@git.example.com:shop.git"]);
+        let init = ["init", "../shop.git", "--policy", "../policy.toml", "--remote", "git@git.example.com:shop.git"];
+        let init = match postgres::Ledger::current() {
+            postgres::Ledger::Sqlite => self.cs("", &init),
+            postgres::Ledger::Postgres => {
+                self.cs("", &[&init[..], &self.gate_flags("../shop.git/countersign")].concat())
+            }
+        };
         if Entry::current() == Entry::Http && init.status == 0 {
             self.serve_hooked();
         }

@@ -95,7 +95,8 @@ impl World {
         self.sh(&format!("git remote set-url origin {url}; git push -q origin main")).ok();
         self.sh(&format!("rm -r ../shop.git; ln -s {path} ../shop.git")).ok();
         self.server().write(&format!("{name}.toml"), &self.read("policy.toml"));
-        self.server().sh(&format!("countersign init {path} --policy {name}.toml --remote git.example.com/shop"))
+        let gate = self.gate_flags(&format!("{path}/countersign")).join(" ");
+        self.server().sh(&format!("countersign init {path} --policy {name}.toml --remote git.example.com/shop {gate}"))
     }
 
     pub fn repository(&self) -> &Repository {
