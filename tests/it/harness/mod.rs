@@ -315,7 +315,7 @@ impl World {
 
     /// Moves a ref on the server with no hook running.
     pub fn bypass(&self, name: &str, rev: &str) {
-        self.sh(&format!("id=$(git rev-parse {rev}); git -C ../shop.git fetch -q ../work $id; git -C ../shop.git update-ref {name} $id")).ok();
+        self.sh(&format!("id=$(git rev-parse {rev}); git -C ../shop.git fetch -q \"$PWD\" $id; git -C ../shop.git update-ref {name} $id")).ok();
         if self.hosted.get().is_some() {
             self.sh("chown -R --reference=../shop.git/ ../shop.git/").ok();
         }
