@@ -6,8 +6,11 @@ use super::{Draft, Reading, Review};
 use crate::error::{Context, Error, Result};
 use crate::gate::nonce;
 use crate::judge::Ticket;
-use crate::policy::{Enrolment, POLICY_PATH, enrol};
+use crate::policy::{Enrolment, POLICY_PATH, Principal, enrol};
 use crate::statement::{Approval, Decision, KeyId, KeyRevocation, ObjectId, RefName, Request, Ruling, Statement};
+
+/// The address of whoever has none, in a commit that countersign writes.
+pub(super) const NO_EMAIL: &str = "countersign@invalid";
 
 impl Reading<'_> {
     /// The request for a commit that adds a person or a key to the policy in force.
@@ -23,9 +26,7 @@ impl Reading<'_> {
         }
         let head = self.lane(&name)?.head;
         self.need(&name, &head)?;
-        let requester = book.court().holder(by)?.0;
-        let author =
-            format!("{} <{}>", requester.name, requester.emails.first().map_or("countersign@invalid", String::as_str));
+        let author = author_line(book.court().holder(by)?.0);
         let whom = match book.court().policy.principal(&enrolment.name.to_lowercase()) {
             Some(known) => format!("Give {}", known.name),
             None => format!("Enrol {}, who is new, with", enrolment.name),
@@ -158,4 +159,9 @@ pub(super) fn issued_now() -> Timestamp {
 
 pub(super) fn later(from: Timestamp, by: SignedDuration) -> Result<Timestamp> {
     from.checked_add(by).context("that time is out of range")
+}
+
+/// The author of a commit that is written for `requester`.
+pub(super) fn author_line(requester: &Principal) -> String {
+    format!("{} <{}>", requester.name, requester.emails.first().map_or(NO_EMAIL, String::as_str))
 }

@@ -1,5 +1,6 @@
 //! The two halves of a drill that no other command has: a harmless commit, and a push that is meant to be refused.
 
+use super::drafts::author_line;
 use super::{Ask, Client, Draft};
 use crate::error::{Code, Error, Refusal, Result};
 use crate::policy::DRILL_REF;
@@ -15,11 +16,9 @@ impl Client {
         let head = || Ok::<_, Error>(self.remote_heads()?.remove(&name).unwrap_or(snapshot.book.site().zero.clone()));
         let old = head()?;
         self.need(&name, &old)?;
-        let requester = snapshot.book.court().holder(by)?.0;
-        let email = requester.emails.first().map_or("countersign@invalid", String::as_str);
         let reason = reason.unwrap_or_else(|| "A drill: it changes nothing but a scratch branch".to_owned());
         let note = format!("Drill at {}\n", jiff::Timestamp::now());
-        let (author, at) = (format!("{} <{email}>", requester.name), snapshot.now.as_second());
+        let (author, at) = (author_line(snapshot.book.court().holder(by)?.0), snapshot.now.as_second());
         let new = self.repo.objects.write_edit(old.present(), "DRILL", note.as_bytes(), &author, at, "Drill")?;
 
         let ask =

@@ -1,12 +1,13 @@
 //! What an approver is shown, recomputed from the ids that she signs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::drafts::NO_EMAIL;
 use super::{Reading, Review, Shown, Since, Summary};
 use crate::error::{Error, Refusal, Result};
 use crate::gate;
 use crate::git::{Content, FileDiff, Landing, Line};
-use crate::judge::{Change, Lane, Lapse, Listing, Slot, Ticket, check_open};
+use crate::judge::{Change, Lane, Lapse, Listing, Part, Slot, Ticket, check_open, check_thawed};
 use crate::policy::POLICY_PATH;
 use crate::statement::{Move, ObjectId, RefName};
 
@@ -57,14 +58,12 @@ impl Reading<'_> {
             let first = !lanes.contains_key(name);
             let lane = lanes.entry(name.clone()).or_insert(self.book.lane(name)?);
             let known = |who: &String| {
-                self.book.court().policy.principals.iter().any(|principal| principal.emails.contains(who))
+                who == NO_EMAIL
+                    || self.book.court().policy.principals.iter().any(|principal| principal.emails.contains(who))
             };
-            let emails = ticket
-                .facts
-                .people
-                .iter()
-                .filter(|person| person.part != crate::judge::Part::Pusher && person.on.is_empty());
-            let strangers: std::collections::BTreeSet<String> =
+            let emails =
+                ticket.facts.people.iter().filter(|person| person.part != Part::Pusher && person.on.is_empty());
+            let strangers: BTreeSet<String> =
                 emails.map(|person| person.who.clone()).filter(|who| !known(who)).collect();
             let mut review = Review {
                 summary: self.summary(ticket)?,
@@ -99,7 +98,7 @@ impl Reading<'_> {
     /// Puts the request into `lane` as an approval would, and fills in what that shows.
     fn queue(&self, ticket: &Ticket, lane: &mut Lane, next: bool, review: &mut Review) -> Result<()> {
         let (objects, place) = (self.objects(), lane.place(&ticket.id, next));
-        crate::judge::check_thawed(lane)?;
+        check_thawed(lane)?;
         self.need(&lane.name, &lane.head)?;
         self.need(&self.book.site().default_branch, ticket.facts.base.as_ref().unwrap_or(&lane.head))?;
         let landing = match lane.queue.get(place.index).filter(|_| place.taken) {

@@ -32,6 +32,7 @@ fn enrol_opens_the_policy_change_and_shows_it_against_the_policy_in_force() {
     let world = World::new();
     let args = ["enrol", "Mallory", "../keys/mallory.pub", "--software", "--email", "m@example.com", "--json"];
     let id = world.cs("carol", &args).json()["id"].as_str().unwrap().to_owned();
+    assert_eq!(world.show(&id)["strangers"], serde_json::json!([]), "the program's own address is no stranger");
     let added: Vec<_> = world.show(&id)["change"]["policy"]
         .as_array()
         .unwrap()
