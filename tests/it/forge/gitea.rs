@@ -122,13 +122,12 @@ impl Story {
         Run::of(&mut init).ok();
         assert!(Run::of(&mut init).ok().contains("already gated"));
         let listener = Listener::start(&world, "gate", &[]);
-        let config = json!({"url": format!("{}/webhook", listener.url), "content_type": "json", "secret": SECRET});
-        let events = ["create", "delete", "push", "pull_request", "status"];
-        gitea.call(
-            "alice",
-            &format!("POST {SHOP}/hooks"),
-            json!({"type": "gitea", "active": true, "events": events, "config": config}),
-        );
+        for format in ["json", "form"] {
+            let config = json!({"url": format!("{}/webhook", listener.url), "content_type": format, "secret": SECRET});
+            let events = ["create", "delete", "push", "pull_request", "status"];
+            let hook = json!({"type": "gitea", "active": true, "events": events, "config": config});
+            gitea.call("alice", &format!("POST {SHOP}/hooks"), hook);
+        }
         world.cs("deploy", &["login", &listener.url]).ok();
         Some(Self { listener, gitea, world })
     }
@@ -146,7 +145,9 @@ impl Story {
                 .filter(|(status, _)| *status == 201)
         };
         assert_eq!(eventually("the pull request opens", open).1["number"], number);
-        (eventually("it becomes a request", || self.request_for(&head)), head)
+        let request = eventually("it becomes a request", || self.request_for(&head));
+        assert_eq!(self.listener.metric("deliveries_total{outcome=\"bad_signature\"}"), 0, "in either format");
+        (request, head)
     }
 
     fn request_for(&self, head: &str) -> Option<String> {
