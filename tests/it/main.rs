@@ -5,13 +5,16 @@
 mod audit;
 mod bad_input;
 mod display;
+mod docs;
 mod fixtures;
 mod forge;
 mod governance;
 mod harness;
+mod help;
 mod install;
 mod keys;
 mod laws;
+mod mcp;
 mod model;
 mod notify;
 mod page;
