@@ -1,9 +1,10 @@
-//! Writes a file whole or not at all: under another name first, synced, and then renamed.
+//! Files that outlast a crash: each is written under another name, synced and renamed, and a dead git's locks are cleared.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
 
@@ -39,6 +40,17 @@ pub fn folder_of(path: &Path) -> &Path {
 /// A file's name outlasts a power cut only once its folder is synced.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
+}
+
+/// Removes git's lock files under `path` that are at least `age` old, and counts them.
+pub fn remove_locks(path: &Path, age: Duration) -> usize {
+    if let Ok(entries) = path.read_dir() {
+        return entries.flatten().map(|entry| remove_locks(&entry.path(), age)).sum();
+    }
+    let is_old = |made: SystemTime| made.elapsed().unwrap_or_else(|ahead| ahead.duration()) >= age;
+    let is_stale = path.extension().is_some_and(|end| end == "lock")
+        && path.metadata().and_then(|file| file.modified()).is_ok_and(is_old);
+    (is_stale && fs::remove_file(path).is_ok()).into()
 }
 
 fn write(

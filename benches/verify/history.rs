@@ -119,9 +119,8 @@ impl History {
                     segment.extend([&line, "\n"]);
                     (seq, hash) = (seq + 1, Digest::of(&line));
                 }
-                let (repository, remote) = (site.repository.clone(), site.remote.clone());
-                let end = Checkpoint { repository, remote, seq, view: hash.clone(), hash, recovered: None };
-                let message = gate.sign(&Statement::Checkpoint(end)).unwrap().to_json();
+                let end = Checkpoint { seq, hash: hash.clone(), ..book.header().checkpoint(hash) };
+                let message = gate.sign(site, &Statement::Checkpoint(end)).unwrap().to_json();
                 write_commit(
                     git,
                     LEDGER_REF,

@@ -17,6 +17,8 @@ spelled! {
         PolicyFromElsewhere = "policy-from-elsewhere",
         /// Rules select a repository by its remote, and only the gate says that the forge changed that.
         Renamed = "renamed",
+        /// The gate took a new key that its old one did not vouch for.
+        KeyLost = "key-lost",
     }
 }
 
@@ -57,6 +59,7 @@ pub(super) fn watch(book: &Book, entry: &Entry, hash: &Digest) -> Result<()> {
         }
         Event::Policy { .. } if book.site().policy_ref.is_none() => (Cause::PolicyFromElsewhere, Vec::new()),
         Event::Renamed { .. } => (Cause::Renamed, Vec::new()),
+        Event::KeyRotated(step) if step.sig.is_none() => (Cause::KeyLost, Vec::new()),
         _ => return Ok(()),
     };
     let text = entry.event.sentence(|signed: &Signed| Some(signed.statement().clone()));

@@ -21,7 +21,7 @@ pub use alarms::{Alarm, Cause};
 pub use findings::{Finding, Sign};
 pub use page::{report_document, report_html};
 pub use provenance::{Provenance, Route};
-pub use replay::{Checks, Trust};
+pub use replay::{Checks, Trust, check_gate_key};
 pub use replica::{Audited, Replica};
 pub use report::{Report, RuleStatus, report_of};
 pub use source::{Published, Source};

@@ -9,6 +9,7 @@ use super::reader::{self, Line};
 use super::tally::Counter;
 use super::{Source, alarms, broken, trail};
 use crate::error::{Code, Error, Result};
+use crate::judge::Site;
 use crate::ledger::{Book, Chain, Entry, Event, Rows, Store};
 use crate::statement::{Checkpoint, Digest, KeyId, Signed, Statement};
 
@@ -22,6 +23,7 @@ const BATCHES_AHEAD: usize = 16;
 /// What is believed before a line is read.
 #[derive(Debug, Clone)]
 pub struct Trust {
+    /// The ledger must end with this key, or with one that it vouched for, directly or through others.
     pub gate_key: KeyId,
     /// Checkpoints that the gate signed earlier. The ledger must pass through each.
     pub seen: Vec<Checkpoint>,
@@ -123,9 +125,7 @@ impl<'a, 's> Replay<'a, 's> {
             none => {
                 let rows = Rows::new(Some(self.store), SCOPE);
                 let came = keep(&rows);
-                let book = none.insert(Book::replay_first(rows, line, entry)?);
-                check_gate_key(&book.site().gate_key, &self.checks.trust.gate_key)?;
-                (book, came)
+                (none.insert(Book::replay_first(rows, line, entry)?), came)
             }
         };
         if let Some(odd) = book.take_named_blobs().symmetric_difference(&came).next() {
@@ -169,12 +169,17 @@ impl<'a, 's> Replay<'a, 's> {
         };
         let of_checkpoint =
             |cause: Error| damaged(format!("the checkpoint after entry {seq} is not to be trusted: {cause}"));
-        check_gate_key(&signed.signer().key, &self.checks.trust.gate_key).map_err(of_checkpoint)?;
+        let (site, signer) = (book.site(), &signed.signer().key);
+        check_gate_key(site, &self.checks.trust.gate_key)?;
+        if *signer != site.gate_key {
+            let by = format!("it is by the gate key {signer}, and the trusted one is {}", site.gate_key);
+            return Err(of_checkpoint(Error::Unknown(by)));
+        }
         self.chain.ends_at(end).map_err(damaged)?;
         // A later `recovered` makes clients drop what they have seen, so it must stand for a real entry.
-        let (site, recovered) = (book.site(), book.header().recovered);
-        if (&end.repository, &end.remote, end.recovered) != (&site.repository, &site.remote, recovered) {
-            return Err(of_checkpoint(Error::Unknown("it misreports the repository or its last `recover`".to_owned())));
+        if *end != book.header().checkpoint(end.view.clone()) {
+            let misreports = "it misreports the repository or its last `recover`, or the gate's earlier keys";
+            return Err(of_checkpoint(Error::Unknown(misreports.to_owned())));
         }
         self.end = Some(end.clone());
         Ok(())
@@ -233,10 +238,14 @@ fn check_nothing_revives(book: &Book, entry: &Entry) -> Result<()> {
     Ok(())
 }
 
-fn check_gate_key(found: &KeyId, trusted: &KeyId) -> Result<()> {
-    match found == trusted {
-        true => Ok(()),
-        false => Err(Error::Unknown(format!("it is by the gate key {found}, and the trusted one is {trusted}"))),
+/// Refuses a gate whose key does not follow from the trusted one.
+pub fn check_gate_key(site: &Site, trusted: &KeyId) -> Result<()> {
+    match &site.gate_key {
+        key if site.lineage.leads(trusted, key) => Ok(()),
+        key if site.lineage.is_empty() => {
+            Err(damaged(format!("entry 1 names the gate key {key}, and the trusted one is {trusted}")))
+        }
+        key => Err(damaged(format!("the gate's key is now {key}, and {trusted} did not vouch for that"))),
     }
 }
 

@@ -9,11 +9,12 @@ use super::broken;
 use crate::error::{Code, Context, Error, Result};
 use crate::gate::{Gate, SEGMENT_FILE};
 use crate::git::Repo;
-use crate::ledger::{Rows, blob_line};
+use crate::ledger::{Book, Rows, blob_line};
 use crate::statement::{Checkpoint, ObjectId, Statement};
 
 /// Well above the longest line that a gate writes, which is the listing of the largest move that it admits.
 const MAX_LINE_BYTES: u64 = 1 << 30;
+const FIRST_BYTES: u64 = 1 << 16;
 /// libgit2 keeps up to 256 MB of what it has read, so a long run opens the repository afresh this often.
 const READS_PER_OPENING: usize = 2048;
 
@@ -124,12 +125,24 @@ fn file_lines(path: &Path, each: &mut Each) -> Result<()> {
 /// The gate writes no space around a line and no empty one, so an editor's are no part of what was hashed.
 fn split(mut text: impl BufRead, name: impl std::fmt::Display, each: &mut Each) -> Result<()> {
     let mut line = Vec::new();
-    while (&mut text).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).context(format_args!("cannot read {name}"))? > 0
-    {
+    loop {
+        let mut read_on = |line: &mut Vec<u8>, most: u64| {
+            let read = (&mut text).take(most).read_until(b'\n', line).context(format_args!("cannot read {name}"))?;
+            Ok::<_, Error>(read as u64 == most && !line.ends_with(b"\n"))
+        };
+        // What does not even start as JSON is not worth a gigabyte of memory.
+        if read_on(&mut line, FIRST_BYTES)?
+            && (!line.trim_ascii_start().starts_with(b"{") || read_on(&mut line, MAX_LINE_BYTES - FIRST_BYTES)?)
+        {
+            let fact = format!("{name} is no ledger: each line must be JSON of at most {MAX_LINE_BYTES} bytes");
+            return Err(broken(Code::BadSignature, fact));
+        }
+        if line.is_empty() {
+            return Ok(());
+        }
         Some(line.trim_ascii()).filter(|line| !line.is_empty()).map_or(Ok(()), &mut *each)?;
         line.clear();
     }
-    Ok(())
 }
 
 fn stored_lines(gate: &Gate, end: Checkpoint, each: &mut Each) -> Result<()> {
@@ -141,5 +154,6 @@ fn stored_lines(gate: &Gate, end: Checkpoint, each: &mut Each) -> Result<()> {
             each(line.as_bytes())?;
         }
     }
-    each(gate.sign(&Statement::Checkpoint(end))?.to_json().as_bytes())
+    let book = Book::open(gate.store(), &end.repository)?.ok_or("it is empty").context("cannot read the ledger")?;
+    each(gate.sign(book.site(), &Statement::Checkpoint(end))?.to_json().as_bytes())
 }

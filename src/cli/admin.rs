@@ -1,4 +1,4 @@
-//! What the admin runs on the server: `init`, `recover` and `notify`.
+//! What the admin runs on the server: `init` and `notify`.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use super::output::Output;
 use super::policy::read;
 use crate::error::{Context, Error, Result};
 use crate::gate::notify::Target;
-use crate::gate::{Enrolled, GATE_SETTING, Gate, Recovery, Setup};
+use crate::gate::{Enrolled, GATE_SETTING, Gate, Setup};
 use crate::git::Repo;
 use crate::hook::{install, server_advice};
 use crate::policy::Policy;
@@ -46,19 +46,6 @@ pub struct InitArgs {
     pub all: bool,
     #[command(flatten)]
     pub forge: super::forge::ForgeArgs,
-}
-
-#[derive(Args)]
-pub struct RecoverArgs {
-    /// The bare repository
-    #[arg(value_name = "BARE-REPO", default_value = ".")]
-    pub repository: PathBuf,
-    /// Why, for the ledger
-    #[arg(short, long, value_name = "TEXT")]
-    pub message: String,
-    /// Put this policy in force for the whole gate, without approval
-    #[arg(long, value_name = "FILE")]
-    pub policy: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -127,7 +114,7 @@ pub(super) fn enrol(repo: &Repo, gate: Option<&Path>, setup: &Setup) -> Result<E
     repo.configure(GATE_SETTING, &setting.to_string_lossy())?;
     let installed = install(repo, &std::env::current_exe().context("cannot find this program")?)?;
     gate.session(repo, &Timestamp::now, &[], |_| Ok(()))?;
-    gate.publish(repo)?;
+    gate.publish_whole(repo)?;
     enrolled.notes.splice(0..0, installed);
     enrolled.notes.extend(server_advice(repo).map(str::to_owned));
     Ok(enrolled)
@@ -141,21 +128,6 @@ pub fn enrolled_in_words(what: &str, enrolled: &Enrolled) -> String {
         "{what} is {now} gated, as {}\n  repository {}\n  gate key {}\n{notes}",
         site.remote, site.repository, site.gate_key
     )
-}
-
-pub fn recover(args: RecoverArgs, output: &Output) -> Result<()> {
-    let repo = own(&args.repository)?;
-    let account = ["SUDO_USER", "USER", "LOGNAME"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok())
-        .unwrap_or_else(|| "an unnamed account".to_owned());
-    let recovery = Recovery { account, reason: args.message, policy: args.policy.as_deref().map(read).transpose()? };
-    let gate = Gate::of(&repo)?;
-    crate::forge::fetch_if_stale(&gate, &repo)?;
-    let entry = gate.recover(&repo, recovery, &Timestamp::now)?;
-    output.result(&json!({"entry": entry}), || {
-        format!("recorded as entry {entry}: all approvals are void, and each protected ref is taken as it is\n")
-    })
 }
 
 pub fn notify(args: NotifyArgs, output: &Output) -> Result<()> {

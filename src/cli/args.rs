@@ -134,9 +134,15 @@ pub enum Command {
     /// On the server: test the hooks, permissions, rules, clock and ledger
     #[command(after_help = "Example: countersign doctor /srv/git/shop.git")]
     Doctor(super::doctor::DoctorArgs),
+    /// On the server: copy the gate's ledgers and key into a new folder, while pushes go on
+    #[command(after_help = "Example: countersign backup /srv/git/shop.git --to /var/backups/countersign/monday")]
+    Backup(super::operations::BackupArgs),
+    /// On the server: give the gate a new key, which its old one vouches for
+    #[command(after_help = "Example: countersign rotate-key /srv/git/shop.git")]
+    RotateKey(super::operations::RotateArgs),
     /// On the server: void all approvals and take the refs as they are, optionally under a new policy
     #[command(after_help = "Example: countersign recover /srv/git/shop.git -m \"Restored Monday's backup\"")]
-    Recover(super::admin::RecoverArgs),
+    Recover(super::operations::RecoverArgs),
     /// On the server: move a gate's ledger from SQLite to PostgreSQL
     #[command(
         after_help = "Example: countersign move-gate --gate /var/lib/countersign --to postgres://gate@db.example.com/gate"

@@ -20,7 +20,7 @@ use crate::policy::parse_duration;
 use crate::statement::{Digest, Envelope, Move, RefName, Statement};
 use crate::text::visible;
 
-const KINDS: [&str; 23] = [
+const KINDS: [&str; 24] = [
     "init",
     "request",
     "approve",
@@ -41,6 +41,7 @@ const KINDS: [&str; 23] = [
     "renamed",
     "policy",
     "key-revoked",
+    "key-rotated",
     "refused",
     "repeated",
     "recovered",

@@ -12,6 +12,7 @@ mod log;
 mod manual;
 mod mcp;
 mod move_gate;
+mod operations;
 mod output;
 mod policy;
 mod render;
@@ -75,7 +76,9 @@ fn run(command: Command, output: &Output) -> Result<()> {
         Command::Manifest(args) => forge::manifest(&args),
         Command::Serve(args) => serve::serve(args),
         Command::Login(args) => serve::login(&args, output),
-        Command::Recover(args) => admin::recover(args, output),
+        Command::Backup(args) => operations::backup(&args, output),
+        Command::Recover(args) => operations::recover(&args, output),
+        Command::RotateKey(args) => operations::rotate_key(&args, output),
         Command::MoveGate(args) => move_gate::move_gate(&args, output),
         Command::Notify(args) => admin::notify(args, output),
         Command::Hook { hook, shared } => crate::hook::run(hook, shared),

@@ -15,7 +15,7 @@ use crate::audit::{Audited, Cause, Checks, Provenance, Replica, Source, Trust, V
 use crate::client::{Client, Scrutiny, read_any_key};
 use crate::error::{Context, Error, Result};
 use crate::ledger::Heads;
-use crate::statement::{Checkpoint, KeyId, ObjectId, RefName, Signed, Statement};
+use crate::statement::{Checkpoint, KeyId, Lineage, ObjectId, RefName, Signed};
 use crate::text::{counted, listed};
 
 #[derive(Args)]
@@ -93,13 +93,14 @@ impl LedgerArgs {
                 eprint!("countersign: verified {seq}{of} entries{}", if meter { "\r" } else { "\n" });
             }
         };
-        let earlier =
-            |key: &KeyId| self.checkpoint.iter().map(|path| checkpoint_in(path, key)).collect::<Result<Vec<_>>>();
+        let earlier = |key: &KeyId, lineage: &Lineage| -> Result<Vec<_>> {
+            self.checkpoint.iter().map(|path| earlier_checkpoint(path, key, lineage)).collect()
+        };
         let Some(file) = &self.ledger else {
             let client = Client::open(&self.at.remote)?;
             let first_use = given.is_none() && client.trust()?.is_none();
-            let seen =
-                if self.checkpoint.is_empty() { Vec::new() } else { earlier(&client.sync()?.book.site().gate_key)? };
+            let now = (!self.checkpoint.is_empty()).then(|| client.sync()).transpose()?;
+            let seen = now.map_or(Ok(Vec::new()), |now| earlier(&now.book.site().gate_key, &now.checkpoint.lineage))?;
             let progress = Some(&(|seq, last| progress(seq, Some(last))) as &dyn Fn(u64, u64));
             let (replica, heads) =
                 client.audit(&Scrutiny { gate_key: given.as_ref(), seen, fresh: self.fresh, progress })?;
@@ -111,7 +112,10 @@ impl LedgerArgs {
             let how = "pass --gate-key with the fingerprint that `countersign init` printed, or run this in a clone that has used the gate";
             Error::Usage(format!("a ledger cannot vouch for itself: {how}"))
         })?;
-        trust.seen.extend(earlier(&trust.gate_key)?);
+        if !self.checkpoint.is_empty() {
+            let lineage = checkpoint_in(file)?.map(|(end, _)| end.lineage).unwrap_or_default();
+            trust.seen.extend(earlier(&trust.gate_key, &lineage)?);
+        }
         let objects = client.as_ref().and_then(Client::whole_objects);
         let checks = Checks { trust, objects, progress: &|seq| progress(seq, None) };
         let replica = Replica::temporary(Source::File(file.clone()), &checks)?;
@@ -127,16 +131,22 @@ pub fn key_named(key: &str) -> Result<KeyId> {
     }
 }
 
-fn checkpoint_in(path: &Path, gate_key: &KeyId) -> Result<Checkpoint> {
+/// An earlier checkpoint only ever adds to what a ledger must meet, so any key that the gate has had will do.
+fn earlier_checkpoint(path: &Path, gate_key: &KeyId, lineage: &Lineage) -> Result<Checkpoint> {
+    match checkpoint_in(path)? {
+        Some((end, key)) if lineage.has_retired(&key) || lineage.leads(gate_key, &key) => Ok(end),
+        _ => Err(Error::Usage(format!("{} does not end in a checkpoint that {gate_key} signed", path.display()))),
+    }
+}
+
+/// The checkpoint that a file ends in, and the key that signed it.
+fn checkpoint_in(path: &Path) -> Result<Option<(Checkpoint, KeyId)>> {
     let mut last = Vec::new();
     Source::File(path.to_owned()).lines(&mut |line| {
         line.clone_into(&mut last);
         Ok(())
     })?;
-    match Signed::parse(&last).as_ref().map(|signed| (signed.statement(), &signed.signer().key)) {
-        Ok((Statement::Checkpoint(checkpoint), key)) if key == gate_key => Ok(checkpoint.clone()),
-        _ => Err(Error::Usage(format!("{} does not end in a checkpoint that {gate_key} signed", path.display()))),
-    }
+    Ok(Signed::parse(&last).ok().and_then(|end| Some((end.envelope().claimed_checkpoint()?, end.signer().key.clone()))))
 }
 
 /// With the commit that it stands for, which for an annotated tag is another object.

@@ -9,8 +9,8 @@ use std::time::Duration;
 use super::snapshot::tampered;
 use super::workspace::command;
 use super::{Client, Snapshot};
-use crate::audit::{Published, Replica, Source, Trust, broken, unrecorded_moves};
-use crate::error::{Code, Context, Result};
+use crate::audit::{Published, Replica, Source, Trust, check_gate_key, unrecorded_moves};
+use crate::error::{Context, Result};
 use crate::gate::{LEDGER_REF, STATE_REF, is_reserved};
 use crate::ledger::{Book, Chain, Entry, Heads, StreamLine};
 use crate::statement::{Checkpoint, Envelope, KeyId, ObjectId, RefName};
@@ -24,7 +24,7 @@ const MOST_NAMED: usize = 64;
 /// How to verify.
 #[derive(Default)]
 pub struct Scrutiny<'a> {
-    /// The key that the gate must have, whatever this clone has pinned.
+    /// The key that the gate must have or descend from, whatever this clone has pinned.
     pub gate_key: Option<&'a KeyId>,
     /// Checkpoints from elsewhere that the ledger must pass through.
     pub seen: Vec<Checkpoint>,
@@ -38,7 +38,9 @@ impl Client {
     pub fn read_ledger(&self, mut each: impl FnMut(&str, Option<&Entry<Envelope>>) -> Result<()>) -> Result<()> {
         let (snapshot, tip) = self.fetch_ledger(&mut None)?;
         let (checkpoint, key, _) = self.checkpoint_of(&tip)?;
-        if key != snapshot.book.site().gate_key || checkpoint.repository != snapshot.checkpoint.repository {
+        if !checkpoint.lineage.leads(&snapshot.book.site().gate_key, &key)
+            || checkpoint.repository != snapshot.checkpoint.repository
+        {
             return Err(tampered("another gate signed the ledger"));
         }
         if checkpoint.seq < snapshot.checkpoint.seq {
@@ -124,9 +126,7 @@ impl Client {
         let mut listed = None;
         let (snapshot, tip) = self.fetch_ledger(&mut listed)?;
         let key = &snapshot.book.site().gate_key;
-        if let Some(given) = scrutiny.gate_key.filter(|given| *given != key) {
-            return Err(broken(Code::BadSignature, format!("entry 1 names the gate key {key}, and not {given}")));
-        }
+        scrutiny.gate_key.map(|given| check_gate_key(snapshot.book.site(), given)).transpose()?;
         let size = || std::fs::metadata(self.seen_path()).ok().map(|file| file.len());
         let (size_before, mut seen) = (size(), self.trust()?.map(|trust| trust.seen).unwrap_or_default());
         // Another command in this clone may have seen further since the fetch.

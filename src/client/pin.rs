@@ -42,11 +42,18 @@ impl Client {
             )
         } else if now.remote != was.remote && !former.contains(&was.remote) {
             (Code::WrongRemote, format!("{} called itself {}, and now {}", self.shown_remote(), was.remote, now.remote))
-        } else if seen.gate_key != pinned.gate_key {
+        } else if !now.lineage.leads(&pinned.gate_key, &seen.gate_key) {
+            if was.lineage.has_retired(&seen.gate_key) {
+                // A backup from before a change of key stops, as any other does, when shown a later checkpoint.
+                let _ = self.wake(&pinned.envelope);
+            }
             (Code::BadSignature, format!("the gate's key was {}, and is now {}", pinned.gate_key, seen.gate_key))
         } else if (now.recovered, now.seq) > (was.recovered, was.seq) {
             if let Some(at) = now.recovered.filter(|_| now.recovered != was.recovered) {
                 eprintln!("countersign: note: `recover` was run on the server at {at:.0}, which voided all approvals");
+            }
+            if seen.gate_key != pinned.gate_key {
+                eprintln!("countersign: note: the gate's key is now {}, vouched for by the pinned one", seen.gate_key);
             }
             self.remember_seen(was)?;
             return self.write_pin(seen);

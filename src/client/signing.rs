@@ -65,7 +65,7 @@ impl SigningKey {
 
 /// A file with a passkey's line, or with whatever [`read_public_key`] reads.
 pub fn read_any_key(path: &Path) -> Result<AnyKey> {
-    match std::fs::read_to_string(path) {
+    match read_key_file(path) {
         Ok(text) if text.trim_start_matches('\u{feff}').trim_start().starts_with("passkey") => {
             text.parse().map_err(|cause| Error::Usage(format!("cannot read the key {}: {cause}", path.display())))
         }
@@ -77,12 +77,17 @@ pub fn read_any_key(path: &Path) -> Result<AnyKey> {
 pub fn read_public_key(path: &Path) -> Result<PublicKey> {
     let failed =
         |cause: &dyn std::fmt::Display| Error::Usage(format!("cannot read the key {}: {cause}", path.display()));
-    let text = std::fs::read_to_string(path).map_err(|cause| failed(&cause))?;
+    let text = read_key_file(path).map_err(|cause| failed(&cause))?;
     let text = match PrivateKey::from_openssh(&text) {
         Ok(private) => private.public_key().to_string(),
-        Err(_) if text.contains("PRIVATE KEY") => std::fs::read_to_string(format!("{}.pub", path.display()))
+        Err(_) if text.contains("PRIVATE KEY") => read_key_file(Path::new(&format!("{}.pub", path.display())))
             .map_err(|_| failed(&"it is not in OpenSSH's format, and has no .pub file beside it"))?,
         Err(_) => text,
     };
     parse_public_key(&text).map_err(|cause| failed(&cause))
+}
+
+/// No key is near this long, so a wrong file is not read to its end.
+fn read_key_file(path: &Path) -> std::io::Result<String> {
+    std::io::read_to_string(std::io::Read::take(std::fs::File::open(path)?, 1 << 16))
 }

@@ -10,7 +10,7 @@ use crate::git::Landing;
 use crate::judge::Ticket;
 use crate::policy::DEFAULT_EXPIRY;
 use crate::statement::{
-    Action, Adoption, Attachment, Digest, KeyId, MAX_ATTACHMENT_BYTES, RefName, Request, Statement,
+    Action, Adoption, Attachment, Digest, KeyId, MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, RefName, Request, Statement,
 };
 
 /// What a requester asks for.
@@ -37,6 +37,10 @@ impl From<Statement> for Draft {
 
 impl Draft {
     pub fn read_attachments(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
+        if paths.len() > MAX_ATTACHMENTS {
+            let fact = format!("a request may have {MAX_ATTACHMENTS} attachments, and this has {}", paths.len());
+            return Err(Refusal::new(Code::TooLarge, fact, "join some, then run `countersign request` again").into());
+        }
         let read = |path: &PathBuf| match Self::read_at_most(path, MAX_ATTACHMENT_BYTES)? {
             bytes if bytes.len() > MAX_ATTACHMENT_BYTES => {
                 let fact =

@@ -8,9 +8,12 @@ use std::time::Duration;
 use super::Client;
 use super::push::{git_failed, push};
 use super::workspace::command;
+use crate::disk;
 use crate::error::{Context, Error, Result};
 use crate::gate::{CANDIDATE_SUFFIX, CHECKPOINT_FILE, INBOX, Outcome, STATEMENT_FILE, nonce};
 use crate::statement::{Digest, Envelope, Move, Request, Statement};
+
+const STALE_LOCK: Duration = Duration::from_secs(2);
 
 impl Client {
     /// Sends an envelope unexamined, and returns once the gate has said which entry holds it.
@@ -90,10 +93,17 @@ impl Client {
             let passing = ["cannot lock ref", "unable to update local ref", "not our ref"]
                 .iter()
                 .any(|words| said.contains(words));
+            // git holds a lock for moments. An older one, on a ref that only this program writes, is a killed command's.
+            let locked = said.contains(".lock': File exists");
+            if locked {
+                disk::remove_locks(&self.workspace.git_dir.join(self.local_ref("refs/")), STALE_LOCK);
+            }
             tries += 1;
             match output.status.success() {
                 true => return Ok(()),
-                false if passing && tries < 5 => std::thread::sleep(Duration::from_millis(20 * tries)),
+                false if (passing && tries < 5) || (locked && tries < 20) => {
+                    std::thread::sleep(Duration::from_millis(20 * tries));
+                }
                 false => return Err(self.git_failed("fetch from", said.lines())),
             }
         }

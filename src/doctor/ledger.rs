@@ -11,7 +11,7 @@ use crate::git::Repo;
 use crate::judge::{Lane, check_thawed};
 use crate::ledger::{Book, Entry, Event};
 use crate::policy::Policy;
-use crate::statement::{Checkpoint, Digest, Envelope, Signed, Statement};
+use crate::statement::{Digest, Envelope, Signed, Statement};
 use crate::text::counted;
 
 const SKEW: SignedDuration = SignedDuration::from_mins(5);
@@ -49,14 +49,7 @@ pub(super) fn health(gate: &Gate, repo: &Repo) -> Result<Found> {
     let Ok(Statement::Checkpoint(published)) = published.as_ref().map(Signed::statement) else {
         return Ok(Found::fault("the published ledger ends in no signed checkpoint", publish));
     };
-    let end = Checkpoint {
-        repository: site.repository.clone(),
-        remote: site.remote.clone(),
-        seq: header.seq,
-        hash: header.hash.clone(),
-        view: Digest::zero(),
-        recovered: header.recovered,
-    };
+    let end = header.checkpoint(Digest::zero());
     let trust = Trust { gate_key: site.gate_key.clone(), seen: vec![published.clone()] };
     let checks = Checks { trust, objects: Some(repo.path()), progress: &|_| () };
     let replica = match Replica::temporary(Source::Stored { gate: gate.folder().to_owned(), end }, &checks) {
@@ -113,7 +106,7 @@ pub(super) fn clock(gate: &Gate, repo: &Repo, now: Timestamp) -> Result<Found> {
     for (line, _) in gate.store().entries(header.site.repository.as_str(), from, RECENT_ENTRIES)?.iter().rev() {
         let entry: Entry<Envelope> = serde_json::from_str(line).context("the ledger is damaged")?;
         if let Event::Statement { envelope, by, .. } = &entry.event
-            && by.key != header.site.gate_key
+            && !header.site.has_had_key(&by.key)
         {
             leads.extend(match envelope.unverified()? {
                 Statement::Request(request) => Some(entry.at.duration_since(request.issued_at)),

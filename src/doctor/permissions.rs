@@ -8,7 +8,7 @@ use std::process::Command;
 
 use super::Found;
 use crate::error::{Context, Error, Result};
-use crate::gate::{Gate, KEY_FILE, URL_FILE};
+use crate::gate::{Gate, KEY_FILE, NEXT_KEY_FILE, URL_FILE};
 use crate::git::Repo;
 use crate::hook::{Hook, placement};
 use crate::policy::Kind;
@@ -47,7 +47,8 @@ pub(super) fn closed(gate: &Gate, repo: &Repo, pushed_by_path: bool) -> Result<F
         }
     }
 
-    let (paths, secrets) = (guarded(gate, repo)?, [KEY_FILE, URL_FILE].map(|name| gate.folder().join(name)));
+    let (paths, secrets) =
+        (guarded(gate, repo)?, [KEY_FILE, NEXT_KEY_FILE, URL_FILE].map(|name| gate.folder().join(name)));
     let mut groups = BTreeSet::new();
     for (path, is_above) in &paths {
         let Some(file) = metadata(path)? else { continue };

@@ -11,8 +11,10 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{Forge, QUEUE, check_url};
+use super::{Forge, Link, QUEUE, check_url};
 use crate::error::{Context, Error, Result};
+use crate::gate::GATE_SETTING;
+use crate::git::Repo;
 use crate::statement::{Move, ObjectId};
 use crate::text::clip;
 
@@ -94,16 +96,17 @@ impl Mirror<'_> {
 
     /// Whoever has the turn is the only writer of these refs, so a lock on one is that of a git that was killed.
     fn remove_dead_locks(&self) -> usize {
-        fn sweep(path: &Path) -> usize {
-            match path.read_dir() {
-                Ok(entries) => entries.flatten().map(|entry| sweep(&entry.path())).sum(),
-                Err(_) => {
-                    (path.extension().is_some_and(|end| end == "lock") && std::fs::remove_file(path).is_ok()).into()
-                }
-            }
-        }
-        ["refs/heads", "refs/tags"].iter().map(|folder| sweep(&self.path.join(folder))).sum()
+        let folders = ["refs/heads", "refs/tags"].iter();
+        folders.map(|folder| crate::disk::remove_locks(&self.path.join(folder), Duration::ZERO)).sum()
     }
+}
+
+/// Makes a mirror at `to` with the refs, objects and link of the one at `from`, which may be in use.
+pub fn copy_mirror(from: &Path, to: &Path) -> Result<()> {
+    let clone = ["-c", "core.fsync=all", "clone", "--quiet", "--mirror", "--no-local", "--template=", "--"];
+    run(Command::new("git").args(clone).arg(from).arg(to), "clone")?;
+    Repo::open(to)?.configure(GATE_SETTING, "../..")?;
+    Link::read(from)?.write(to)
 }
 
 pub(super) fn run(git: &mut Command, doing: &str) -> Result<()> {

@@ -32,6 +32,7 @@ pub use hosted::{Due, Holds, Hosted, fetch_if_stale, is_mirrored, remember_pushe
 pub use inspection::{Inspection, Locks};
 pub use land::QUEUE;
 pub use link::{Credential, Link, mirror_path};
+pub use mirror::copy_mirror;
 pub use notice::{Notice, Subject};
 
 use crate::error::Result;

@@ -158,7 +158,7 @@ impl Pass<'_> {
             tracked.close(session, "turns out to have another pusher")?;
             tracked.pushers = Pushers::of(&session.book, number)?;
             let (request, author) = self.request(&tracked, session)?;
-            let signed = self.gate.sign(&Statement::Request(request))?.verify()?;
+            let signed = self.gate.sign(session.book.site(), &Statement::Request(request))?.verify()?;
             let people: Vec<String> = tracked.pushers.iter().chain([&author]).cloned().collect();
             let admit = |session: &mut Session| {
                 session.read_back(&tracked.name)?;

@@ -202,6 +202,7 @@ impl Gate {
             remote,
             former: Vec::new(),
             gate_key: self.key_id()?,
+            lineage: self.lineage()?,
             default_branch,
             policy_ref,
             zero: repo.zero(),

@@ -5,7 +5,9 @@ use crate::error::{Code, Refusal, Result};
 use crate::git::Objects;
 use crate::judge::State;
 use crate::ledger::Book;
-use crate::statement::{Digest, Envelope, MAX_ATTACHMENT_BYTES, ObjectId, Request, Signed, Statement, malformed};
+use crate::statement::{
+    Digest, Envelope, MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, ObjectId, Request, Signed, Statement, malformed,
+};
 
 pub const INBOX: &str = "refs/countersign/inbox/";
 pub const CANDIDATE_SUFFIX: &str = "-candidate";
@@ -48,6 +50,22 @@ impl Delivery {
             }
         }
         Ok(Self { signed, attachments, checkpoint: files.get(CHECKPOINT_FILE).map(envelope).transpose()? })
+    }
+
+    /// All of a push's. Attachments pack small, so together they may be no more than one request could have.
+    pub fn read_all<'a>(objects: &Objects, parcels: impl Iterator<Item = &'a ObjectId>) -> Result<Vec<Self>> {
+        const MOST: usize = MAX_ATTACHMENTS * MAX_ATTACHMENT_BYTES;
+        let mut bytes = 0;
+        let read = |parcel| {
+            let delivery = Self::read(objects, parcel)?;
+            bytes += delivery.attachments.iter().map(Vec::len).sum::<usize>();
+            if bytes > MOST {
+                let fact = format!("a push may carry {MOST} bytes of attachments");
+                return Err(Refusal::new(Code::TooLarge, fact, "send each with `countersign submit FILE`").into());
+            }
+            Ok(delivery)
+        };
+        parcels.map(read).collect()
     }
 
     pub fn check_attachment_size(bytes: usize) -> Result<(), Refusal> {

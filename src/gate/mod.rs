@@ -1,10 +1,12 @@
 //! The gate: the policy in force, a signing key and the ledger. It admits, claims, settles and publishes.
 
+mod backup;
 mod charter;
 mod directory;
 mod enrol;
 mod inbox;
 mod key;
+mod mend;
 mod mirrors;
 mod node;
 pub mod notify;
@@ -13,21 +15,23 @@ mod publish;
 mod push;
 mod recover;
 mod refusals;
+mod rotate;
 mod session;
 mod wire;
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
+pub use backup::Backup;
 pub use directory::MIRRORS;
 pub use enrol::{Enrolled, Setup};
 pub use inbox::{CANDIDATE_SUFFIX, CHECKPOINT_FILE, Delivery, INBOX, Outcome, STATEMENT_FILE};
-pub use key::{KEY_FILE, nonce};
+pub use key::{KEY_FILE, NEXT_KEY_FILE, nonce};
 pub use node::{NODE_FILE, URL_FILE};
 pub use observe::landing;
 pub use publish::{HELD, LEDGER_REF, SEGMENT_FILE, STATE_REF, VIEW_FILE};
 pub use push::{Push, Report, Update, is_reserved};
 pub use recover::Recovery;
+pub use rotate::Rotation;
 pub use session::{Clock, Session};
 pub use wire::{Admission, MAX_POST_BYTES, Post, Promotion};
 
@@ -46,7 +50,6 @@ pub struct Gate {
     node: String,
     address: Option<Address>,
     store: Store,
-    key: OnceCell<ssh_key::PrivateKey>,
 }
 
 impl Gate {

@@ -1,7 +1,6 @@
 //! A gate whose ledger is in PostgreSQL still has a folder on each machine, its node: for the key and the mirrors, and
 //! for the database's URL, which is a secret and so is never in a repository's configuration.
 
-use std::cell::OnceCell;
 use std::fs;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -142,7 +141,7 @@ impl Gate {
             }
             node => node.unwrap_or_default(),
         };
-        Ok(Self { folder, node, address, store, key: OnceCell::new() })
+        Ok(Self { folder, node, address, store })
     }
 }
 

@@ -149,7 +149,7 @@ fn message(book: &Book, entry: &Entry<Envelope>) -> Result<Option<Value>> {
         Event::Landed { of, .. } => (false, vec![of.request.clone()]),
         Event::Stale { request, .. } | Event::Closed { request, .. } => (false, vec![request.clone()]),
         Event::Policy { .. } | Event::Expired { .. } | Event::Renamed { .. } => (false, Vec::new()),
-        Event::UnapprovedMove { .. } | Event::Recovered { .. } => (true, Vec::new()),
+        Event::UnapprovedMove { .. } | Event::Recovered { .. } | Event::KeyRotated(_) => (true, Vec::new()),
         _ => return Ok(None),
     };
     let site = book.site();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Gate;
+use super::recover::{Stop, restored};
 use crate::error::{Context, Result};
 use crate::git::Repo;
 use crate::ledger::{Book, View, blob_line};
@@ -59,10 +60,8 @@ impl Gate {
         let view = book.view()?;
         let json = serde_json::to_vec(&view).context("cannot write the view")?;
         let checkpoint = |seq: u64, hash: Digest| {
-            let (repository, remote) = (header.site.repository.clone(), header.site.remote.clone());
-            let checkpoint =
-                Checkpoint { repository, remote, seq, hash, view: Digest::of(&json), recovered: header.recovered };
-            self.sign(&Statement::Checkpoint(checkpoint)).map(|envelope| envelope.to_json())
+            let checkpoint = Checkpoint { seq, hash, ..header.checkpoint(Digest::of(&json)) };
+            self.sign(&header.site, &Statement::Checkpoint(checkpoint)).map(|envelope| envelope.to_json())
         };
         let state = repo.head(STATE_REF)?;
         let mut files = objects.files(&state).unwrap_or_default();
@@ -72,7 +71,7 @@ impl Gate {
             match envelope.claimed_checkpoint() {
                 Some(last) if self.holds(book, &last)? => (tip, seq) = (Some(commit), last.seq),
                 Some(last) if self.is_ahead(book, &envelope)? => {
-                    return Err(super::recover::restored(book, &last).into());
+                    return Err(restored(book, &Stop::Ahead(last)).into());
                 }
                 // Another repository's, or from before a `recover`: out of the way, but not lost.
                 _ => repo.set(&format!("refs/countersign/superseded/{commit}"), &commit)?,
@@ -82,6 +81,7 @@ impl Gate {
             return Ok(false);
         }
 
+        super::mend::remake_moves(repo, book, &view)?;
         let (wanted, had) =
             (held(&view), before.as_ref().map_or_else(|| repo.list(HELD).map(names), |before| Ok(held(before)))?);
         for (name, id) in &wanted {

@@ -113,11 +113,7 @@ impl Session<'_> {
     /// Refuses the push if its statements would be refused, and otherwise notes only who brought what: a statement
     /// counts once a ref holds its objects, and another hook may yet decline.
     fn rehearse(&mut self, sorted: &Sorted, push: &Push) -> Result<()> {
-        let deliveries = sorted
-            .parcels
-            .iter()
-            .map(|update| Delivery::read(&self.repo.objects, &update.new))
-            .collect::<Result<Vec<_>>>()?;
+        let deliveries = Delivery::read_all(&self.repo.objects, sorted.parcels.iter().map(|update| &update.new))?;
         let mut brought: Vec<&str> = push
             .arrivals
             .iter()

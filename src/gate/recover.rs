@@ -1,5 +1,6 @@
 //! Notices a ledger that was restored from a backup, and gives the server's admin the one way round the policy.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::charter::{Decree, baselines};
@@ -10,6 +11,7 @@ use crate::judge::Court;
 use crate::ledger::{Book, Event, PolicySource, Record, View};
 use crate::statement::{Checkpoint, Envelope};
 
+#[derive(Clone)]
 pub struct Recovery {
     /// The server's account that runs it.
     pub account: String,
@@ -18,11 +20,17 @@ pub struct Recovery {
     pub policy: Option<Vec<u8>>,
 }
 
-/// A checkpoint of this gate's own that its ledger does not hold. It stops the gate until `recover`.
+/// Why a ledger judges nothing until `recover`.
 #[derive(Clone, Serialize, Deserialize)]
-struct Ahead(Checkpoint);
+#[serde(untagged)]
+pub(super) enum Stop {
+    /// A checkpoint of this gate's own that the ledger does not hold.
+    Ahead(Checkpoint),
+    /// The ledger is a copy, and the original may have gone on.
+    Backup { taken: Timestamp },
+}
 
-impl Record for Ahead {
+impl Record for Stop {
     const KIND: &str = "ahead";
 }
 
@@ -35,8 +43,11 @@ impl Gate {
             }
             session.follow()?;
             let (repository, book) = (session.book.site().repository.clone(), &mut session.book);
-            let superseded = book.rows.get::<Ahead>("")?.map(|ahead| ahead.0.seq);
-            book.rows.remove::<Ahead>("");
+            let superseded = match book.rows.get::<Stop>("")?.as_deref() {
+                Some(Stop::Ahead(checkpoint)) => Some(checkpoint.seq),
+                _ => None,
+            };
+            book.rows.remove::<Stop>("");
             let baselines = baselines(repo, book.court().policy)?;
             let seq = book.record(
                 Event::Recovered { account: recovery.account, reason: recovery.reason, superseded, baselines },
@@ -60,33 +71,47 @@ impl Gate {
         Ok(seq)
     }
 
-    /// Whether this gate signed `envelope` for an entry that `book` has lost.
+    /// Whether this gate signed `envelope` for an entry that `book` has lost, with its key or a later one.
     pub(super) fn is_ahead(&self, book: &Book, envelope: &Envelope) -> Result<bool> {
         let Some(checkpoint) = envelope.claimed_checkpoint() else { return Ok(false) };
+        let own = &book.site().gate_key;
         Ok(checkpoint.repository == book.site().repository
             && checkpoint.recovered >= book.header().recovered
             && !self.holds(book, &checkpoint)?
-            && envelope.clone().verify().is_ok_and(|signed| signed.signer().key == book.site().gate_key))
+            && envelope.clone().verify().is_ok_and(|signed| checkpoint.lineage.leads(own, &signed.signer().key)))
+    }
+
+    /// A ledger that has lost entries may have lost objections and spent approvals, so it judges nothing.
+    pub(super) fn check_not_restored(&self, book: &Book, met: Option<&Envelope>) -> Result<()> {
+        if let Some(envelope) = met
+            && self.is_ahead(book, envelope)?
+        {
+            envelope.claimed_checkpoint().into_iter().for_each(|checkpoint| book.rows.put("", Stop::Ahead(checkpoint)));
+        }
+        book.rows.get::<Stop>("")?.map_or(Ok(()), |stop| Err(restored(book, &stop).into()))
     }
 }
 
 impl Session<'_> {
-    /// A ledger that has lost entries may have lost objections and spent approvals, so it judges nothing.
     pub(super) fn check_not_restored(&self, met: Option<&Envelope>) -> Result<()> {
-        if let Some(envelope) = met
-            && self.gate.is_ahead(&self.book, envelope)?
-        {
-            envelope.claimed_checkpoint().into_iter().for_each(|checkpoint| self.book.rows.put("", Ahead(checkpoint)));
-        }
-        self.book.rows.get::<Ahead>("")?.map_or(Ok(()), |ahead| Err(restored(&self.book, &ahead.0).into()))
+        self.gate.check_not_restored(&self.book, met)
     }
 }
 
-pub(super) fn restored(book: &Book, ahead: &Checkpoint) -> Refusal {
-    let fact = format!(
-        "this gate once signed entry {} of a ledger that it no longer has: it was restored from a backup",
-        ahead.seq
-    );
+/// Keeps a backup that is put in place from judging before anyone has shown it a later checkpoint.
+pub(super) fn mark_as_backup(book: &Book, taken: Timestamp) {
+    book.rows.put("", Stop::Backup { taken });
+}
+
+pub(super) fn restored(book: &Book, stop: &Stop) -> Refusal {
+    let fact = match stop {
+        Stop::Ahead(Checkpoint { seq, .. }) => {
+            format!(
+                "this gate once signed entry {seq} of a ledger that it no longer has: it was restored from a backup"
+            )
+        }
+        Stop::Backup { taken } => format!("this gate was restored from a backup taken at {taken:.0}"),
+    };
     let next = "ask the server's admin to run `countersign recover`, which voids open approvals";
     Refusal::new(Code::Restored, fact, next).with([format!("its ledger ends at entry {}", book.header().seq)])
 }

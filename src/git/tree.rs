@@ -16,10 +16,13 @@ use crate::statement::ObjectId;
 const MAX_DEPTH: usize = 256;
 /// A few small trees can name each other into billions of paths, so the work on one move is bounded as well.
 const MAX_STEPS: usize = 10 * MAX_PATHS;
+/// Long names would do the same with few paths.
+const MAX_NAME_BYTES: usize = 128 << 20;
 
 pub(super) struct TreeDiff<'a> {
     objects: &'a Objects,
     steps: usize,
+    name_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -31,7 +34,7 @@ struct Entry<'a> {
 
 impl<'a> TreeDiff<'a> {
     pub fn new(objects: &'a Objects) -> Self {
-        Self { objects, steps: 0 }
+        Self { objects, steps: 0, name_bytes: 0 }
     }
 
     /// Between two commits, in git's order of paths. No renames are looked for: both sides of one are listed.
@@ -111,6 +114,10 @@ impl<'a> TreeDiff<'a> {
                 });
             }
             let path = format!("{folder}{}", String::from_utf8_lossy(entry.name));
+            self.name_bytes += path.len();
+            if self.name_bytes > MAX_NAME_BYTES {
+                return Err(too_large(MAX_NAME_BYTES, "bytes in the names of the paths that its commits change"));
+            }
             let id = |entry: Entry| Oid::from_bytes(entry.id);
             if entry.is_folder() {
                 self.descend(

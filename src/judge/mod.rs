@@ -106,7 +106,7 @@ impl<'a> Court<'a> {
             return Err(Refusal::new(Code::Revoked, format!("the key {key} was revoked"), ENROL));
         }
         // It signs unattended, so no policy can make it anyone's.
-        if *key == self.site.gate_key {
+        if self.site.has_had_key(key) {
             return Err(Refusal::new(Code::NotHuman, format!("the key {key} is the gate's own"), ENROL));
         }
         let found = self.policy.owner(key).map(|(owner, key)| (owner, key.best));

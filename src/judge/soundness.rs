@@ -38,6 +38,7 @@ pub fn explain(policy: &Policy) -> Result<Explanation, Refusal> {
             remote: "any".parse()?,
             former: Vec::new(),
             gate_key: format!("SHA256:{}", "A".repeat(43)).parse()?,
+            lineage: Default::default(),
             default_branch: branch.parse()?,
             policy_ref: None,
             zero: "0".repeat(40).parse()?,

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::{Contribution, Facts, Objection};
 use crate::error::{Code, spelled};
 use crate::policy::Kind;
-use crate::statement::{After, Digest, KeyId, Move, ObjectId, Proof, RefName, Remote, RepositoryId, Request};
+use crate::statement::{After, Digest, KeyId, Lineage, Move, ObjectId, Proof, RefName, Remote, RepositoryId, Request};
 
-/// One repository's identity, fixed by its first entry. Only a rename on a forge changes its remote.
+/// One repository's identity, fixed by its first entry. Only a rename on a forge changes its remote, and only
+/// `rotate-key` its key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Site {
     pub repository: RepositoryId,
@@ -19,6 +20,8 @@ pub struct Site {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former: Vec<Remote>,
     pub gate_key: KeyId,
+    #[serde(default, skip_serializing_if = "Lineage::is_empty")]
+    pub lineage: Lineage,
     pub default_branch: RefName,
     /// The ref that carries the gate's policy, in the gate's first repository only.
     pub policy_ref: Option<RefName>,
@@ -157,6 +160,13 @@ pub struct Place {
     pub after: After,
     /// Whether the request is there already, so that its move is settled.
     pub taken: bool,
+}
+
+impl Site {
+    /// Whether `key` is the gate's, or once was.
+    pub fn has_had_key(&self, key: &KeyId) -> bool {
+        *key == self.gate_key || self.lineage.has_retired(key)
+    }
 }
 
 impl Lane {

@@ -11,7 +11,7 @@ use super::{Entry, Event, Record, Rows, Store};
 use crate::error::{Code, Context, Refusal, Result};
 use crate::judge::{Court, Dispute, Lane, Site, Standing, Ticket};
 use crate::policy::Policy;
-use crate::statement::{After, Digest, KeyId, ObjectId, RefName, RepositoryId};
+use crate::statement::{After, Checkpoint, Digest, KeyId, ObjectId, RefName, RepositoryId};
 
 #[derive(Clone)]
 pub struct Book<'s> {
@@ -63,6 +63,21 @@ impl Record for Target {
 impl Record for Policy {
     const KIND: &str = "policy";
     const SHARED: bool = true;
+}
+
+impl Header {
+    /// The checkpoint at its last entry. `view`: the digest of the view that goes with it.
+    pub fn checkpoint(&self, view: Digest) -> Checkpoint {
+        Checkpoint {
+            repository: self.site.repository.clone(),
+            remote: self.site.remote.clone(),
+            seq: self.seq,
+            hash: self.hash.clone(),
+            view,
+            recovered: self.recovered,
+            lineage: self.site.lineage.clone(),
+        }
+    }
 }
 
 impl<'s> Book<'s> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Code;
 use crate::judge::{Actor, Contribution, Facts, Site, Vote};
-use crate::statement::{Digest, KeyId, Move, ObjectId, RefName, Remote, RepositoryId, Signed};
+use crate::statement::{Digest, KeyId, Move, ObjectId, RefName, Remote, RepositoryId, Signed, Succession};
 use crate::text::{counted, listed};
 
 pub const FORMAT: u32 = 1;
@@ -97,6 +97,8 @@ pub enum Event<S = Signed> {
         key: KeyId,
         repository: RepositoryId,
     },
+    /// The gate has a new key.
+    KeyRotated(Succession),
     Refused {
         code: Code,
         fact: String,
@@ -140,6 +142,7 @@ impl<S> Event<S> {
             Self::Renamed { .. } => "renamed",
             Self::Policy { .. } => "policy",
             Self::KeyRevoked { .. } => "key-revoked",
+            Self::KeyRotated(_) => "key-rotated",
             Self::Refused { .. } => "refused",
             Self::Repeated { .. } => "repeated",
             Self::Recovered { .. } => "recovered",
@@ -196,6 +199,10 @@ impl<S> Event<S> {
                 format!("policy {} is in force, by `recover`: no human approved it", policy.short())
             }
             Self::KeyRevoked { key, .. } => format!("the key {key} is revoked"),
+            Self::KeyRotated(Succession { old, new, sig }) => {
+                let vouched = if sig.is_some() { "vouches for it" } else { "was lost, and does not vouch for it" };
+                format!("the gate's key is now {new}; {old} {vouched}")
+            }
             Self::Refused { code, fact, .. } => format!("({code}) {fact}"),
             Self::Repeated { of, code, times } => {
                 format!("({code}) the refusal in entry {of} happened {times} more times")

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Book, Entry, Event, FORMAT, Header, Heads, PolicySource, Rows};
 use crate::error::{Context, Error, Result};
 use crate::judge::{CLAIM_PATIENCE, Case, End, Facts, Frozen, Grant, Lane, Listing, State, judge};
-use crate::statement::{After, Digest, KeyId, Move, ObjectId, RefName};
+use crate::statement::{After, Digest, KeyId, Move, ObjectId, RefName, Succession};
 
 impl<'s> Book<'s> {
     /// Starts a ledger. `rows` must hold the blob of its policy.
@@ -143,6 +143,7 @@ impl<'s> Book<'s> {
                 blobs.push(policy.clone());
             }
             Event::KeyRevoked { key, .. } => self.revoke_key(key, now)?,
+            Event::KeyRotated(step) => self.rotate_key(step)?,
             Event::Recovered { baselines, .. } => self.recover(baselines, origin, now)?,
             Event::Refused { .. } | Event::Repeated { .. } => {}
         }
@@ -153,6 +154,16 @@ impl<'s> Book<'s> {
     pub(super) fn revoke_key(&mut self, key: &KeyId, now: Timestamp) -> Result<()> {
         self.header.revoked.insert(key.clone());
         self.reconsider(now)
+    }
+
+    fn rotate_key(&mut self, step: &Succession) -> Result<()> {
+        let site = &mut self.header.site;
+        if step.old != site.gate_key || site.has_had_key(&step.new) || (step.sig.is_some() && !step.is_vouched()) {
+            return Err(unsound("it is not the gate's key that hands over, or not to a new one"));
+        }
+        site.gate_key = step.new.clone();
+        site.lineage.0.push(step.clone());
+        Ok(())
     }
 
     fn land(&mut self, of: &Move, approvers: &[String]) -> Result<()> {

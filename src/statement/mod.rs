@@ -2,6 +2,7 @@
 
 mod envelope;
 mod ids;
+mod lineage;
 mod passkey;
 mod predicates;
 mod sign_in;
@@ -15,6 +16,7 @@ use crate::text::{clip, listed};
 
 pub use envelope::{Envelope, MAX_ENVELOPE_BYTES, Signed, malformed};
 pub use ids::{After, Digest, KeyId, ObjectId, RefName, Remote, RepositoryId};
+pub use lineage::{Lineage, MAX_SUCCESSIONS, SUCCESSION_NAMESPACE, Succession};
 pub use passkey::{Assertion, Origin, Passkey};
 pub use predicates::{
     Action, Adoption, Approval, Attachment, Checkpoint, Decision, KeyRevocation, Move, PullRequest, Request, Ruling,

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{After, Digest, KeyId, ObjectId, RefName, Remote, RepositoryId};
+use super::{After, Digest, KeyId, Lineage, ObjectId, RefName, Remote, RepositoryId};
 use crate::error::spelled;
 
 /// "Put this candidate on this ref." A candidate of zeros asks to delete it.
@@ -209,4 +209,7 @@ pub struct Checkpoint {
     pub view: Digest,
     /// The time of the last `recover`. A checkpoint with a later one supersedes all with an earlier one.
     pub recovered: Option<Timestamp>,
+    /// How the key that signs this follows from the gate's earlier ones.
+    #[serde(default, skip_serializing_if = "Lineage::is_empty")]
+    pub lineage: Lineage,
 }

@@ -1,0 +1,50 @@
+//! Makes again what `git gc --prune=now` took from under the gate. The ledger has all that is needed.
+
+use super::{Gate, HELD, INBOX, LEDGER_REF, STATE_REF, landing};
+use crate::error::Result;
+use crate::git::{Objects, Repo};
+use crate::ledger::{Book, View};
+use crate::statement::ObjectId;
+
+impl Gate {
+    /// As [`Self::publish`], after reading all that is published: git fails every fetch if one object of it is gone.
+    pub fn publish_whole(&self, repo: &Repo) -> Result<()> {
+        let lock = self.store.write()?;
+        self.check_not_restored(&self.book(repo)?, self.published(repo).as_ref().map(|(_, envelope)| envelope))?;
+        for (name, id) in repo.list("refs/countersign/")? {
+            let name = name.as_str();
+            let is_whole = match name {
+                STATE_REF | LEDGER_REF => is_whole(&repo.objects, &id),
+                _ if name.starts_with(HELD) || name.starts_with(INBOX) => repo.objects.has(&id),
+                _ => true,
+            };
+            if !is_whole {
+                // With no state to go by, publishing sets every ref.
+                [name, STATE_REF].iter().try_for_each(|name| repo.set(name, &repo.zero()))?;
+            }
+        }
+        drop(lock);
+        self.publish(repo)
+    }
+}
+
+/// The commit of a merge or squash is held by no ref between its approval and the publishing of that.
+pub(super) fn remake_moves(repo: &Repo, book: &Book, view: &View) -> Result<()> {
+    for slot in view.lanes.iter().flat_map(|lane| &lane.queue).filter(|slot| !repo.objects.has(&slot.of.new)) {
+        // If its candidate is gone too, whoever promotes it is told so.
+        let _ = landing(&repo.objects, &book.question(&book.ticket(&slot.of.request)?, &slot.of.old));
+    }
+    Ok(())
+}
+
+/// Whether a published commit and all before it have their files.
+fn is_whole(objects: &Objects, tip: &ObjectId) -> bool {
+    let mut next = Some(tip.clone());
+    while let Some(commit) = next {
+        match (objects.files(&commit), objects.links(&commit)) {
+            (Ok(files), Ok((_, parent))) if files.values().all(|id| objects.has(id)) => next = parent,
+            _ => return false,
+        }
+    }
+    true
+}

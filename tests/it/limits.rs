@@ -1,0 +1,149 @@
+//! Input just past each stated limit, and far past it, is refused under a cap on memory and processor time.
+
+use countersign::statement::{Digest, MAX_ATTACHMENT_BYTES};
+use serde_json::{Value, json};
+
+use crate::harness::{Run, World};
+
+/// For each process: 512 MiB of data and a minute. Reading any of the inputs that are far past a limit would take more.
+const CAPPED: &str = "ulimit -d 524288; ulimit -t 60; export COUNTERSIGN_KEY=../keys/helper";
+
+impl World {
+    fn capped(&self, script: &str) -> Run {
+        self.sh(&format!("{CAPPED}\n{script}"))
+    }
+
+    /// Requests a commit with the tree that `script` leaves in `$tree`.
+    fn request_tree(&self, script: &str) -> Run {
+        self.capped(&format!("{script}\ncountersign request $(git commit-tree $tree -p HEAD -m x)"))
+    }
+
+    /// Pushes each statement with `file` as its attachments, as a client that checks nothing would.
+    fn push_parcels(&self, statements: &[Value], file: &str) -> Run {
+        let mut script = format!("file=$(git hash-object -w {file}); name=$(sha256sum < {file} | cut -c-64)\n");
+        for (n, statement) in statements.iter().enumerate() {
+            std::fs::write(self.path(&format!("statement{n}")), statement.to_string()).unwrap();
+            script += &format!(
+                "tree=$(printf '100644 blob %s\\t%s\\n' $(git hash-object -w ../statement{n}) statement.json $file $name | git mktree)
+                 set -- \"$@\" $(git commit-tree $tree -m x):refs/countersign/inbox/{n}\n"
+            );
+        }
+        self.capped(&format!("{script}git push -q origin \"$@\""))
+    }
+
+    /// A request for a commit that the server has, naming a file of so many zeros so many times.
+    fn request_with_zeros(&self, bytes: usize, times: usize) -> Value {
+        std::fs::write(self.path("zeros"), vec![0; bytes]).unwrap();
+        self.sh("git commit -q --allow-empty -m x && git push -q origin HEAD:refs/heads/topic").ok();
+        let attachment = json!({"name": "zeros", "sha256": Digest::of(vec![0; bytes])});
+        let attach = |request: &mut Value| request["attachments"] = vec![attachment; times].into();
+        self.resign(&self.draft("helper", &["request"]), "helper", attach)
+    }
+}
+
+#[test]
+fn an_endless_file_is_refused_as_a_statement_an_attachment_a_policy_a_key_or_a_ledger() {
+    let world = World::new();
+    world.commit("a", "1");
+    assert!(world.capped("countersign submit /dev/zero").refused("too-large").contains("1048576 bytes"));
+    assert!(world.capped("countersign request --evidence /dev/zero").refused("too-large").contains("8388608 bytes"));
+    assert!(world.capped("countersign policy check /dev/zero").fails(1, "refused").contains("4194304 bytes"));
+    world.capped("countersign revoke-key /dev/zero").fails(2, "/dev/zero");
+    world.capped("countersign verify --ledger /dev/zero --gate-key ../keys/bob.pub").refused("bad-signature");
+    let one_line = "{ printf {x; cat /dev/zero; } | countersign verify --ledger /dev/stdin --gate-key ../keys/bob.pub";
+    assert!(world.sh(&format!("ulimit -d 3000000; {one_line}")).refused("bad-signature").contains("1073741824 bytes"));
+}
+
+#[test]
+fn a_reason_may_have_16_kib() {
+    let world = World::new();
+    world.commit("a", "1");
+    let request = |bytes: usize| world.capped(&format!("countersign request -m {}", "x".repeat(bytes)));
+    request((16 << 10) + 1).fails(2, "16384 bytes");
+    request(16 << 10).ok();
+}
+
+#[test]
+fn a_request_may_have_16_attachments_however_many_are_named() {
+    let world = World::new();
+    let request = world.request_with_zeros(MAX_ATTACHMENT_BYTES, 17);
+    assert!(world.push_parcels(&[request], "../zeros").refused("malformed").contains("too many attachments"));
+    let many = format!("countersign request {}", "--evidence ../zeros ".repeat(200));
+    assert!(world.capped(&many).refused("too-large").contains("16 attachments"));
+    world.capped(&format!("countersign request {}", "--evidence README ".repeat(16))).ok();
+}
+
+#[test]
+fn the_gate_itself_refuses_an_attachment_past_8_mib() {
+    let world = World::new();
+    let request = world.request_with_zeros(MAX_ATTACHMENT_BYTES + 1, 1);
+    assert!(world.push_parcels(&[request], "../zeros").refused("too-large").contains("8388608 bytes"));
+    world.push_parcels(&[world.request_with_zeros(MAX_ATTACHMENT_BYTES, 1)], "../zeros").ok();
+}
+
+#[test]
+fn a_push_may_carry_64_statements() {
+    let world = World::new();
+    let request = world.request_with_zeros(1, 1);
+    assert!(world.push_parcels(&vec![request.clone(); 65], "../zeros").refused("too-large").contains("64 statements"));
+    world.push_parcels(&vec![request; 64], "../zeros").ok();
+}
+
+#[test]
+fn a_small_push_cannot_make_the_gate_hold_gigabytes_of_attachments() {
+    let world = World::new();
+    let request = world.request_with_zeros(MAX_ATTACHMENT_BYTES, 16);
+    assert!(world.push_parcels(&vec![request; 64], "../zeros").refused("too-large").contains("of attachments"));
+}
+
+#[test]
+fn a_candidate_that_no_request_names_is_refused() {
+    let world = World::new();
+    world.commit("a", "1");
+    assert!(world.push("HEAD:refs/countersign/inbox/x-candidate").refused("reserved-ref").contains("no request"));
+    assert_eq!(world.head("refs/countersign/inbox"), "");
+}
+
+#[test]
+fn folders_may_be_256_deep() {
+    let world = World::new();
+    let request = |depth: usize| {
+        let path = "d/".repeat(depth);
+        let index = "export GIT_INDEX_FILE=../index; git read-tree HEAD";
+        let add = format!("git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:README),{path}file");
+        world.request_tree(&format!("{index}; {add}; tree=$(git write-tree)"))
+    };
+    for depth in [257, 2000] {
+        assert!(request(depth).refused("too-large").contains("256 nested folders"));
+    }
+    request(256).ok();
+}
+
+/// Ten entries in each of `levels` folders, each named by `name` and its number, over the tree in `$tree`.
+fn tower(levels: usize, name: &str) -> String {
+    format!(
+        "for level in $(seq {levels}); do
+           tree=$(for n in $(seq 10); do printf '040000 tree %s\\t%s\\n' $tree {name}$n; done | git mktree)
+         done"
+    )
+}
+
+#[test]
+fn a_few_trees_that_spell_too_many_paths_too_long_paths_or_endless_empty_folders_are_refused() {
+    let (world, full, empty) = (World::new(), "tree=$(git rev-parse HEAD^{tree})", "tree=$(git mktree < /dev/null)");
+    for (tree, limit) in [
+        (format!("{full}; {}", tower(12, "")), "200000 paths"),
+        (format!("{full}; {}", tower(5, &"x".repeat(4000))), "bytes in the names"),
+        (format!("{empty}; {}", tower(12, "")), "2000000 changes"),
+    ] {
+        let said = world.request_tree(&tree).refused("too-large");
+        assert!(said.contains(limit), "{said}");
+    }
+}
+
+#[test]
+fn a_policy_past_4_mib_cannot_be_requested() {
+    let world = World::new();
+    world.commit(crate::harness::POLICY, &(world.policy(crate::harness::MAIN) + &"#\n".repeat(2 << 20)));
+    assert!(world.capped("countersign request").refused("invalid-policy").contains("4194304 bytes"));
+}
