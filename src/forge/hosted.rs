@@ -213,12 +213,11 @@ impl Pass<'_> {
     pub fn read_back(&self, turn: &Turn) -> Result<()> {
         let _turn_among_nodes = self.gate.store().claim(&work("fetch", self.repo.path()))?;
         self.mirror().fetch(turn)?;
-        for number in exchange(self.gate, &self.repo)? {
-            // It may be gone from the forge, and then so will its request be.
-            let _ = self.mirror().fetch_pull(number);
+        // One that is gone from the forge will lose its request. The others' commits may be part of queued merges.
+        let lacking = exchange(self.gate, &self.repo)?;
+        if lacking.into_iter().filter(|number| self.mirror().fetch_pull(*number).is_ok()).count() > 0 {
+            exchange(self.gate, &self.repo)?;
         }
-        // Again, for the merges that those commits are part of.
-        exchange(self.gate, &self.repo)?;
         self.gate.note_fetch(&self.repo)?;
         let moved = self.read(|book| {
             let mut names: BTreeSet<RefName> = self.repo.list("refs/")?.into_keys().collect();

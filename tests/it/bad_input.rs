@@ -2,10 +2,12 @@
 
 use countersign::statement::Signed;
 
+use crate::harness::postgres::Ledger;
 use crate::harness::{MAIN, World};
 
 #[test]
 fn law_2_a_ledger_that_is_missing_damaged_or_newer_refuses_even_an_approved_push() {
+    Ledger::only_sqlite();
     let world = World::new();
     world.approve("bob", &world.propose("a", "1")).ok();
     let before = world.main();
@@ -38,6 +40,7 @@ fn law_2_a_ledger_that_is_missing_damaged_or_newer_refuses_even_an_approved_push
 
 #[test]
 fn law_2_a_ledger_that_cannot_grow_refuses_and_loses_nothing() {
+    Ledger::only_sqlite();
     let world = World::new();
     let id = world.propose("a", "1");
     world.approve("bob", &id).ok();

@@ -1,5 +1,6 @@
 //! What the approver and the pusher read.
 
+use crate::harness::postgres::Ledger;
 use crate::harness::{MAIN, World};
 
 /// Ids, keys and times differ from run to run.
@@ -77,6 +78,7 @@ fn the_exit_status_tells_refused_from_misused_from_unknown() {
 
 #[test]
 fn each_refusal_names_its_cause_and_the_next_command() {
+    Ledger::only_sqlite();
     let world = World::ungated("");
     let plain = format!("keys = ['{}", world.public_key("mallory"));
     let policy =

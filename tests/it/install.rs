@@ -3,6 +3,7 @@
 mod servers;
 mod sweep;
 
+use crate::harness::postgres::Ledger;
 use crate::harness::{MAIN, World};
 
 fn the_main_job(flags: &str) {
@@ -153,6 +154,7 @@ fn a_copy_never_inherits_the_identity_and_a_moved_repository_can_keep_it() {
 
 #[test]
 fn a_restored_ledger_stops_the_gate_until_recover_voids_its_approvals() {
+    Ledger::only_sqlite();
     let world = World::new();
     let id = world.propose("a", "1");
     world.approve("bob", &id).ok();

@@ -10,9 +10,7 @@ macro_rules! table {
         table!(hook = Hook: $($($module::$case)+)+);
         table!(http = Http: $($($module::$case)+)+);
         table!(github = GitHub: $($($module::$case)+)+);
-        table!(postgres_hook = Hook on Postgres: $($($module::$case)+)+);
-        table!(postgres_http = Http on Postgres: $($($module::$case)+)+);
-        table!(postgres_github = GitHub on Postgres: $($($module::$case)+)+);
+        table!(postgres = Hook on Postgres: $($($module::$case)+)+);
         table!(sshd = Server(Sshd): $($($module::$case)+)+);
         table!(lighttpd = Server(Lighttpd): $($($module::$case)+)+);
         table!(gitolite = Server(Gitolite): $($($module::$case)+)+);

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::idle_entry;
+use crate::harness::postgres::Ledger;
 use crate::harness::{MAIN, World};
 
 /// The checks that did not end as ok, and the exit status.
@@ -75,6 +76,7 @@ fn hook_not_running_is_found_however_the_hook_was_lost() {
 
 #[test]
 fn open_permissions_are_found_on_each_file_that_would_let_a_pusher_round() {
+    Ledger::only_sqlite();
     let world = World::new();
     for (mode, path) in [
         ("o+w", "shop.git/refs/heads"),
@@ -161,6 +163,7 @@ fn a_clock_behind_the_ledger_or_apart_from_every_signers_is_found() {
 
 #[test]
 fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
+    Ledger::only_sqlite();
     type Harm = fn(&World);
     let harms: [(Harm, &str); 6] = [
         (|world| edit_tables(world, "UPDATE entries SET line = replace(line, 'bob', 'eve') WHERE seq = 5"), "entry 5"),

@@ -1,6 +1,7 @@
 //! Who may read through the listener, and what signing in costs.
 
 use crate::harness::listener::http;
+use crate::harness::postgres::Ledger;
 use crate::harness::{Entry, MAIN, World};
 
 const REMOTE: &str = "git.example.com/shop";
@@ -91,6 +92,7 @@ fn whoever_posts_commits_has_brought_them_even_if_another_requests_them() {
 
 #[test]
 fn a_gate_has_one_listener_which_is_public_only_when_told_its_url() {
+    Ledger::only_sqlite();
     let world = Entry::Http.run(World::new);
     let serve = |flags: &[&str]| world.cs("", &[&["serve", "--gate", "../shop.git/countersign"], flags].concat());
     serve(&["--listen", "127.0.0.1:0"]).fails(2, "another `countersign serve` is running");

@@ -183,8 +183,8 @@ fn a_merge_that_github_does_not_notice_is_closed_with_a_link_after_a_while() {
     assert!(!world.github().state().pulls[0].closed, "GitHub gets time to call it merged");
     world.listener().kill();
     let backdate =
-        "UPDATE records SET value = json_set(value, '$.lingering', '2020-01-01T00:00:00Z') WHERE key = 'pull/1'";
-    assert_eq!(rusqlite::Connection::open(world.path("gate/ledger.sqlite")).unwrap().execute(backdate, []), Ok(1));
+        r#"UPDATE records SET value = replace(value, '"lingering":"2', '"lingering":"1') WHERE key = 'pull/1'"#;
+    world.ledger("gate").execute(backdate, &[]).unwrap();
     world.listener().restart();
     world.settle();
     let github = world.github().state();

@@ -3,11 +3,13 @@
 use std::io::{Read, Write};
 
 use countersign::forge::{Notice, Subject};
+use countersign::ledger::database::{Database, Sqlite};
 use countersign::server::MAX_DELIVERY_BYTES;
 use serde_json::{Value, json};
 
 use crate::harness::github::Mail;
 use crate::harness::listener::{Listener, SECRET, deliver, http, signature};
+use crate::harness::postgres::Ledger;
 use crate::harness::{MAIN, World, outside};
 
 fn as_form(json: &[u8]) -> Vec<u8> {
@@ -49,8 +51,11 @@ fn a_delivery_may_have_25_mib_and_is_pruned_once_applied() {
     body.resize(MAX_DELIVERY_BYTES, b' ');
     assert_eq!(deliver(url, &body), Some(202));
     world.settle();
-    let stored = rusqlite::Connection::open(world.path("gate/deliveries.sqlite")).unwrap();
-    assert_eq!(stored.query_row("SELECT count(*) FROM deliveries", [], |row| row.get(0)), Ok(0));
+    let stored: Box<dyn Database> = match Ledger::current() {
+        Ledger::Sqlite => Box::new(Sqlite::open(&world.path("gate/deliveries.sqlite")).unwrap()),
+        Ledger::Postgres => world.ledger("gate"),
+    };
+    assert_eq!(stored.query("SELECT id FROM deliveries", &[]).unwrap().len(), 0);
 
     let mut socket = std::net::TcpStream::connect(url.trim_start_matches("http://")).unwrap();
     let (signed, length) = (signature(SECRET, b""), MAX_DELIVERY_BYTES + 1);

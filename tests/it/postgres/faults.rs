@@ -47,6 +47,24 @@ fn a_push_that_loses_the_database_is_refused_or_is_recorded_later() {
 }
 
 #[test]
+fn a_database_that_has_lost_its_last_commits_stops_the_gate_until_recover() {
+    let Some(world) = ungated() else { return };
+    let (cluster, url) = (Cluster::shared(), world.database_url());
+    init(&world, "shop", &["--gate", url, "--node", "../node"]).ok();
+    let id = world.propose("a", "1");
+    world.approve("bob", &id).ok();
+    let name = url.rsplit('/').next().unwrap();
+    cluster.sql("postgres", &format!("CREATE DATABASE {name}_standby OWNER gate TEMPLATE {name}"));
+    world.cs("bob", &["revoke", &id]).ok();
+
+    std::fs::write(world.path("node/ledger.url"), format!("{url}_standby")).unwrap();
+    world.push("HEAD:main").refused("restored");
+    world.cs("", &["recover", "../shop.git", "-m", "Failed over"]).ok();
+    world.push("HEAD:main").refused("stale-head");
+    world.land(&id);
+}
+
+#[test]
 fn a_listener_carries_on_when_the_database_is_back() {
     Ledger::only_sqlite();
     let Some(cluster) = crate::harness::postgres::is_installed().then(Cluster::new) else { return };

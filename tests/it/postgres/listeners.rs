@@ -142,6 +142,28 @@ fn a_mirror_that_is_behind_freezes_nothing_even_while_the_forge_is_down() {
 }
 
 #[test]
+fn a_node_that_lacks_a_requests_commits_does_not_end_it() {
+    Ledger::Postgres.test(|| {
+        let world = World::on_github(MAIN, &[], &[]);
+        let (second, readme) = (second_node(&world), world.read("work/README"));
+        world.commit("README", &format!("{readme}31\n"));
+        world.push_as("helper", "refs/heads/brief");
+        let id = world.request("helper", &[]);
+        world.sh("git push -q origin :refs/heads/brief").ok();
+        world.github().state().pushed_by("helper");
+        world.settle();
+
+        // It touches the same file, so its landing has the gate try the other's merge.
+        turn_to(&world, &second);
+        world.start_over();
+        world.commit("README", &format!("0\n{readme}"));
+        world.land(&world.request("helper", &[]));
+        turn_to(&world, world.listener());
+        world.land(&id);
+    });
+}
+
+#[test]
 fn a_delivery_counts_whichever_listener_took_it_even_one_without_a_mirror() {
     Ledger::Postgres.test(|| {
         let world = World::on_github(MAIN, &[], &[]);

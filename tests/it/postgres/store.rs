@@ -38,6 +38,8 @@ fn keys_are_found_by_their_bytes_whatever_the_locale() {
         let world = World::new();
         let gate = open(&world);
         ["A/x", "a", "a-b", "a/", "a/B", "a/é", "a/\u{10fffe}", "a0", "á/x"].iter().for_each(|key| raise(&gate, key));
+        // As long as that of a ref with the longest name that is promised, and with nothing to compress.
+        raise(&gate, &std::iter::repeat_with(fastrand::alphanumeric).take(2640).collect::<String>());
         let rows = Rows::new(Some(gate.store()), "test");
         assert_eq!(rows.keys::<Count>("a/").unwrap(), ["a/", "a/B", "a/é", "a/\u{10fffe}"]);
         assert_eq!((rows.keys::<Count>("a\0").unwrap().len(), count(&gate, "a\0")), (0, 0));
