@@ -54,7 +54,7 @@ fn no_tool_decides_even_with_a_humans_key() {
     assert!(agent.reply(approving)["error"].is_object());
     assert_eq!(agent.call("promote", &json!({"id": id})).unwrap_err()["code"], "no-receipt");
 
-    world.cs("carol", &["deny", &id, "-m", "It logs card numbers"]).ok();
+    world.cs("carol", &["deny", &id, "-m", "It logs card numbers\u{202e}"]).ok();
     let refusal = agent.call("wait", &json!({"id": id})).unwrap_err();
     assert!(refusal["code"] == "denied" && refusal.to_string().contains("It logs card numbers"), "{refusal}");
 }
@@ -157,6 +157,7 @@ impl Agent {
 
     fn result(&mut self, call: u64) -> Result<Value, Value> {
         let result = self.reply(call)["result"].take();
+        assert!(!result["content"].to_string().contains('\u{202e}'), "{result}");
         let document = result.get("structuredContent").unwrap_or(&result["content"]).clone();
         if result["isError"] == false { Ok(document) } else { Err(document) }
     }

@@ -3,6 +3,7 @@
 mod commands;
 mod tools;
 
+use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -31,6 +32,9 @@ pub struct McpArgs {
 pub fn serve(args: McpArgs) -> Result<()> {
     if !args.folder.is_dir() {
         return Err(Error::Usage(format!("expected the folder of a clone, found none at {}", args.folder.display())));
+    }
+    if stdin().is_terminal() {
+        eprintln!("countersign: waiting for an MCP client, which would usually start this itself; Ctrl-C ends it");
     }
     let commands = Commands {
         program: std::env::current_exe().context("cannot find this program")?,

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use rmcp::handler::server::wrapper::Parameters;
-use rmcp::model::{CallToolResult, Implementation, ServerCapabilities, ServerConfig};
+use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
 use rmcp::{ServerHandler, schemars, tool, tool_handler, tool_router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::commands::{Commands, Line};
+use crate::cli::output;
 use crate::error::{Context, Error, Result};
 
 const INSTRUCTIONS: &str = "Protected git refs here move only when a human has signed the exact change. \
@@ -72,7 +73,8 @@ struct Promote {
 
 #[tool_router]
 impl Tools {
-    /// Ask a human to approve putting a commit on a protected git ref. Returns the request's id and who can approve it. Asking again for the same thing returns the same request.
+    /// Ask a human to approve putting a commit on a protected git ref.
+    /// Returns the request's id and who can approve it. Asking again for the same thing returns the same request.
     #[tool(annotations(destructive_hint = false, idempotent_hint = true))]
     async fn request(&self, Parameters(asked): Parameters<Request>, cancel: CancellationToken) -> CallToolResult {
         answer(cancel, self.open(asked)).await
@@ -84,13 +86,16 @@ impl Tools {
         answer(cancel, self.look(asked.id)).await
     }
 
-    /// Wait for a human's decision on a request. If the state that comes back is still `pending`, call it again. A request that was denied or has otherwise ended comes back as a refusal.
+    /// Wait for a human's decision on a request.
+    /// If the state that comes back is still `pending`, call it again.
+    /// A request that was denied or has otherwise ended comes back as a refusal.
     #[tool(annotations(read_only_hint = true))]
     async fn wait(&self, Parameters(asked): Parameters<Wait>, cancel: CancellationToken) -> CallToolResult {
         answer(cancel, self.watch(asked)).await
     }
 
-    /// Land an approved request on its protected ref, after those queued before it. Refused unless humans have approved exactly that move.
+    /// Land an approved request on its protected ref, after those queued before it.
+    /// Refused unless humans have approved exactly that move.
     #[tool(annotations(idempotent_hint = true))]
     async fn promote(&self, Parameters(asked): Parameters<Promote>, cancel: CancellationToken) -> CallToolResult {
         answer(cancel, self.0.run(Line::new("promote", Some(asked.id)), SEND)).await
@@ -148,8 +153,12 @@ impl Tools {
 
 async fn answer(cancel: CancellationToken, work: impl Future<Output = Result<Value>>) -> CallToolResult {
     let cancelled = || Err(Error::Unknown("the call was cancelled".to_owned()));
-    match cancel.run_until_cancelled(work).await.unwrap_or_else(cancelled) {
+    let outcome = cancel.run_until_cancelled(work).await.unwrap_or_else(cancelled);
+    let mut result = match outcome {
         Ok(document) => CallToolResult::structured(document),
         Err(failure) => CallToolResult::structured_error(failure.document()),
-    }
+    };
+    // As `--json` writes it, so that no character in other people's text is hidden from whoever reads along.
+    result.content = output::json(&result.structured_content).into_iter().map(ContentBlock::text).collect();
+    result
 }
