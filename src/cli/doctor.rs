@@ -7,6 +7,7 @@ use clap::Args;
 use jiff::Timestamp;
 use serde_json::json;
 
+use super::forge::ADMIN_TOKEN;
 use super::output::{Output, exit};
 use super::sweep::{self, Met};
 use crate::client::git;
@@ -33,33 +34,7 @@ pub struct DoctorArgs {
 }
 
 pub fn doctor(args: &DoctorArgs, output: &Output) -> Result<()> {
-    let origin = if args.repository.is_none() && args.gate.is_none() { origin_of_this_clone()? } else { None };
-    let admin_token = std::env::var("COUNTERSIGN_ADMIN_TOKEN").ok();
-    let mut doctor = Doctor::new(origin.is_some(), admin_token);
-    let mut examine = |repo: Result<Repo>| match repo {
-        Ok(repo) => doctor.examine(&repo, Timestamp::now()),
-        Err(cause) => vec![Check::of("ledger-damaged", Err(cause))],
-    };
-    let mut left_out = Vec::new();
-    let mut found: Vec<(String, Vec<Check>)> = Vec::new();
-    if let Some(folder) = &args.gate {
-        for home in Gate::open(folder)?.homes()? {
-            let checks = examine(Repo::open(Path::new(&home)));
-            found.push((home, checks));
-        }
-    } else if let (true, Some(folder)) = (args.all, &args.repository) {
-        for (path, met) in sweep::find(folder)? {
-            let shown = path.to_string_lossy().into_owned();
-            match met {
-                Met::Repository => found.push((shown, examine(super::admin::bare(&path)))),
-                Met::Unreadable(cause) => found.push((shown, examine(Err(cause)))),
-                Met::LeftOut(why) => left_out.push(format!("{shown} is left out: {why}")),
-            }
-        }
-    } else {
-        let repo = super::admin::bare(args.repository.as_deref().or(origin.as_deref()).unwrap_or(Path::new(".")))?;
-        found.push((repo.path().to_string_lossy().into_owned(), examine(Ok(repo))));
-    }
+    let found = examine(args, output)?;
     let checks = || found.iter().flat_map(|(_, checks)| checks);
     if let Some(unknown) = args.allow.iter().find(|name| !checks().any(|check| check.name == *name)) {
         let known = listed(checks().map(|check| check.name).collect::<BTreeSet<_>>(), "or");
@@ -67,7 +42,9 @@ pub fn doctor(args: &DoctorArgs, output: &Output) -> Result<()> {
     }
     let mut documents = Vec::new();
     for (repository, checks) in &found {
-        documents.extend(checks.iter().map(|check| json!({"repository": repository, "name": check.name, "status": check.status, "fact": check.fact, "next": check.next})));
+        documents.extend(checks.iter().map(|Check { name, status, fact, next, .. }| {
+            json!({"repository": repository, "name": name, "status": status, "fact": fact, "next": next})
+        }));
     }
     let section = |(repository, checks): &(String, Vec<Check>)| {
         let shown: String = checks.iter().filter(|check| !args.all || check.status != Status::Ok).map(lines).collect();
@@ -75,7 +52,6 @@ pub fn doctor(args: &DoctorArgs, output: &Output) -> Result<()> {
     };
     let sound = found.iter().filter(|(_, checks)| checks.iter().all(|check| check.status == Status::Ok)).count();
     let total = args.all.then(|| format!("{sound} of {} passed every check\n", found.len()));
-    left_out.iter().for_each(|line| output.progress(line));
     output.result(&json!({"checks": documents}), || found.iter().map(section).chain(total).collect())?;
     for (status, code, words) in [(Status::Failed, 1, "failed"), (Status::CouldNotCheck, 3, "could not check")] {
         let counts = |check: &&Check| check.status == status && !args.allow.iter().any(|name| name == check.name);
@@ -85,6 +61,37 @@ pub fn doctor(args: &DoctorArgs, output: &Output) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The checks of each repository that the arguments name.
+fn examine(args: &DoctorArgs, output: &Output) -> Result<Vec<(String, Vec<Check>)>> {
+    let origin = if args.repository.is_none() && args.gate.is_none() { origin_of_this_clone()? } else { None };
+    let admin_token = std::env::var(ADMIN_TOKEN).ok();
+    let mut doctor = Doctor::new(origin.is_some(), admin_token);
+    let mut checks_of = |repo: Result<Repo>| match repo {
+        Ok(repo) => doctor.examine(&repo, Timestamp::now()),
+        Err(cause) => vec![Check::of("ledger-damaged", Err(cause))],
+    };
+    let mut found = Vec::new();
+    if let Some(folder) = &args.gate {
+        for home in Gate::open(folder)?.homes()? {
+            let checks = checks_of(Repo::open(Path::new(&home)));
+            found.push((home, checks));
+        }
+    } else if let (true, Some(folder)) = (args.all, &args.repository) {
+        for (path, met) in sweep::find(folder)? {
+            let shown = path.to_string_lossy().into_owned();
+            match met {
+                Met::Repository => found.push((shown, checks_of(super::admin::bare(&path)))),
+                Met::Unreadable(cause) => found.push((shown, checks_of(Err(cause)))),
+                Met::LeftOut(why) => output.progress(&format!("{shown} is left out: {why}")),
+            }
+        }
+    } else {
+        let repo = super::admin::bare(args.repository.as_deref().or(origin.as_deref()).unwrap_or(Path::new(".")))?;
+        found.push((repo.path().to_string_lossy().into_owned(), checks_of(Ok(repo))));
+    }
+    Ok(found)
 }
 
 fn lines(check: &Check) -> String {

@@ -11,7 +11,7 @@ use crate::forge::{self, Credential, GITHUB_API, check_url, protection};
 use crate::gate::Setup;
 use crate::policy::{Enrolment, Kind};
 
-const ADMIN_TOKEN: &str = "COUNTERSIGN_ADMIN_TOKEN";
+pub const ADMIN_TOKEN: &str = "COUNTERSIGN_ADMIN_TOKEN";
 
 #[derive(Args)]
 #[command(next_help_heading = "On a forge")]

@@ -23,11 +23,11 @@ pub(super) struct App {
     api: Api,
     id: u64,
     key_file: PathBuf,
-    grant: Mutex<Option<Grant>>,
+    access: Mutex<Option<Access>>,
 }
 
 #[derive(Clone, Deserialize)]
-struct Grant {
+struct Access {
     token: String,
     expires_at: Timestamp,
     #[serde(skip)]
@@ -41,21 +41,21 @@ struct Installation {
 
 impl App {
     pub fn new(api: Api, id: u64, key_file: &Path) -> Self {
-        Self { api, id, key_file: key_file.to_owned(), grant: Mutex::new(None) }
+        Self { api, id, key_file: key_file.to_owned(), access: Mutex::new(None) }
     }
 
     /// The API under the token that the last sign-in gave.
     pub fn api(&self) -> Api {
-        let Some(grant) = self.grant() else { return self.api.clone() };
+        let Some(access) = self.access() else { return self.api.clone() };
         Api {
-            token: Some(grant.token),
-            quota: format!("{} {}", self.api.quota, grant.installation),
+            token: Some(access.token),
+            quota: format!("{} {}", self.api.quota, access.installation),
             ..self.api.clone()
         }
     }
 
     pub fn is_signed_in(&self) -> bool {
-        self.grant().is_some_and(|grant| grant.expires_at.duration_since(Timestamp::now()) > MARGIN)
+        self.access().is_some_and(|access| access.expires_at.duration_since(Timestamp::now()) > MARGIN)
     }
 
     pub fn sign_in_by_name(&self, name: &str) -> Result<()> {
@@ -63,37 +63,37 @@ impl App {
         let reply = app.call(Method::GET, &format!("/repos/{name}/installation"), None)?;
         let short = name.rsplit('/').next().unwrap_or(name);
         let installed = reply.status != StatusCode::NOT_FOUND
-            && self.try_grant(&app, reply.json::<Installation>()?.id, &json!({"repositories": [short]}))?;
+            && self.try_installation(&app, reply.json::<Installation>()?.id, &json!({"repositories": [short]}))?;
         installed.then_some(()).ok_or_else(|| Error::Usage(format!("the App {} is not installed on {name}", self.id)))
     }
 
     /// After a transfer another installation holds the repository, so each is tried.
     pub fn sign_in(&self, repository: u64) -> Result<()> {
         let (app, only) = (self.as_app()?, json!({"repository_ids": [repository]}));
-        if let Some(last) = self.grant()
-            && self.try_grant(&app, last.installation, &only)?
+        if let Some(last) = self.access()
+            && self.try_installation(&app, last.installation, &only)?
         {
             return Ok(());
         }
         for installation in app.list::<Installation>("/app/installations", None)? {
-            if self.try_grant(&app, installation.id, &only)? {
+            if self.try_installation(&app, installation.id, &only)? {
                 return Ok(());
             }
         }
         Err(Error::Unknown(format!("no installation of the App {} holds the repository {repository}", self.id)))
     }
 
-    fn try_grant(&self, app: &Api, installation: u64, only: &Value) -> Result<bool> {
+    fn try_installation(&self, app: &Api, installation: u64, only: &Value) -> Result<bool> {
         let reply = app.call(Method::POST, &format!("/app/installations/{installation}/access_tokens"), Some(only))?;
         if matches!(reply.status.as_u16(), 403 | 404 | 422) {
             return Ok(false);
         }
-        *self.grant.lock().unwrap_or_else(PoisonError::into_inner) = Some(Grant { installation, ..reply.json()? });
+        *self.access.lock().unwrap_or_else(PoisonError::into_inner) = Some(Access { installation, ..reply.json()? });
         Ok(true)
     }
 
-    fn grant(&self) -> Option<Grant> {
-        self.grant.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    fn access(&self) -> Option<Access> {
+        self.access.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// The key is read each time, so that a new one takes effect without a restart.

@@ -6,7 +6,6 @@ use axum::Json;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
 use tokio::sync::SemaphorePermit;
 
 use super::Server;
@@ -20,19 +19,17 @@ const READING: Duration = Duration::from_secs(60);
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        match self {
-            Self::Refused(refusal) => {
-                let status = match refusal.code {
-                    Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-                    Code::Malformed => StatusCode::BAD_REQUEST,
-                    Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-                    _ => StatusCode::FORBIDDEN,
-                };
-                (status, Json(refusal)).into_response()
-            }
-            Self::Usage(cause) => (StatusCode::BAD_REQUEST, Json(json!({"error": cause}))).into_response(),
-            Self::Unknown(cause) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"error": cause}))).into_response(),
-        }
+        let status = match &self {
+            Self::Refused(refusal) => match refusal.code {
+                Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+                Code::Malformed => StatusCode::BAD_REQUEST,
+                Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+                _ => StatusCode::FORBIDDEN,
+            },
+            Self::Usage(_) => StatusCode::BAD_REQUEST,
+            Self::Unknown(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        (status, Json(self.document())).into_response()
     }
 }
 
