@@ -32,18 +32,27 @@ use args::Command;
 use output::Output;
 
 use crate::error::{Error, Result};
+use crate::hook::Stub;
 use crate::statement::Decision;
 use crate::text::visible;
 
 pub fn main() -> ExitCode {
+    if let Some(stub) = Stub::running() {
+        return stub.run().map_or_else(|failure| tell(&failure), |()| ExitCode::SUCCESS);
+    }
     let cli = Cli::parse();
     let output = Output { json: cli.json, color: cli.color, pager: !cli.no_pager };
     let Err(failure) = run(cli.command, &output) else { return ExitCode::SUCCESS };
-    match &failure {
+    let status = tell(&failure);
+    let _ = output.result(&failure.document(), String::new);
+    status
+}
+
+fn tell(failure: &Error) -> ExitCode {
+    match failure {
         Error::Refused(refusal) => eprintln!("{refusal}"),
         Error::Usage(cause) | Error::Unknown(cause) => eprintln!("countersign: {}", visible(cause)),
     }
-    let _ = output.result(&failure.document(), String::new);
     failure.exit_status().into()
 }
 

@@ -29,6 +29,11 @@ pub(super) fn push(mut git: Command, remote: &str, shown: &str, args: &[String])
         None if output.status.success() => {
             Ok(answer.iter().filter_map(|line| line.strip_prefix("countersign: ")).map(str::to_owned).collect())
         }
+        // This is all that git says when the program on a hook's `#!` line is gone.
+        None if said.contains("cannot exec '") && said.contains("pre-receive': ") => {
+            let fact = format!("{shown} cannot start its pre-receive hook, whose program may be missing");
+            Err(Refusal::new(Code::Unavailable, fact, "ask the server's admin to run `countersign doctor`").into())
+        }
         None if said.contains("[remote rejected]") && said.contains("hook declined") => {
             let fact = format!("another hook on {shown} declined the push");
             let next = "mend what that hook reports, then repeat the command";

@@ -46,17 +46,22 @@ pub(super) fn running(repo: &Repo) -> Result<Found> {
     Ok(Found::Sound(format!("git runs {}, and the gate answered from each", paths.join(" and "))))
 }
 
-/// Runs the stub on a line that the gate refuses before it opens the ledger. Under another `$0` it finds no chained hook.
+/// Runs the stub on a line that the gate refuses before it opens the ledger. Under another name it finds no chained hook.
 fn misanswers(repo: &Repo, stub: &Path) -> Result<Option<String>> {
     let run = || {
         let mut input = tempfile::tempfile()?;
         writeln!(input, "doctor")?;
         input.rewind()?;
-        let mut shell = Command::new("sh");
-        shell.args(["-c", ". \"$1\"", "/dev/null"]).arg(stub);
-        shell.current_dir(repo.path()).env("GIT_DIR", ".").stdin(input).output()
+        let folder = tempfile::tempdir()?;
+        let alias = folder.path().join("stub");
+        std::os::unix::fs::symlink(stub, &alias)?;
+        Ok(Command::new(alias).current_dir(repo.path()).env("GIT_DIR", ".").stdin(input).output())
     };
-    let output = run().context("cannot run sh")?;
+    let ran: std::io::Result<_> = run();
+    let output = match ran.context("cannot use a temporary folder")? {
+        Ok(output) => output,
+        Err(cause) => return Ok(Some(format!("the program on its first line cannot be started: {cause}"))),
+    };
     let said: Vec<String> = String::from_utf8_lossy(&output.stderr).lines().map(str::to_owned).collect();
     Ok(match Refusal::find_in(&said) {
         _ if output.status.success() => Some("it let through a push that the gate would refuse".to_owned()),

@@ -5,11 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::Hook;
+use super::{Hook, Stub};
 use crate::disk::{self, Mode};
 use crate::error::{Context, Error, Result};
 use crate::git::Repo;
-use crate::text::quoted;
 
 const SIGNATURE: &str = "Written by `countersign init`";
 
@@ -49,10 +48,7 @@ pub fn install(repo: &Repo, program: &Path) -> Result<Vec<String>> {
         program.to_str().ok_or_else(|| Error::Usage(format!("the path {} is not UTF-8", program.display())))?;
     let mut done = Vec::new();
     // pre-receive goes last: from then on the gate is closed, and needs the other.
-    for (hook, stub) in [
-        (Hook::PostReceive, include_str!("../../hooks/post-receive")),
-        (Hook::PreReceive, include_str!("../../hooks/pre-receive")),
-    ] {
+    for hook in [Hook::PostReceive, Hook::PreReceive] {
         let Placement { path, shared } = placement(repo, hook)?;
         let failed = format!("cannot install {}", path.display());
         if path.symlink_metadata().is_ok() && !is_ours(&path) {
@@ -67,8 +63,7 @@ pub fn install(repo: &Repo, program: &Path) -> Result<Vec<String>> {
             fs::rename(&path, &chained).context(&failed)?;
             done.push(format!("kept your hook, which still runs, as {}", chained.display()));
         }
-        let stub =
-            stub.replace(" @FLAGS@", if shared { " --shared" } else { "" }).replace("@COUNTERSIGN@", &quoted(program));
+        let stub = Stub { hook, shared }.text(program, &path);
         // A push that found half a hook would be let through.
         disk::replace(&path, stub.as_bytes(), Mode::Exactly(0o755))?;
         done.push(format!("installed {}", path.display()));
@@ -80,6 +75,6 @@ pub fn is_ours(path: &Path) -> bool {
     fs::read_to_string(path).is_ok_and(|text| text.contains(SIGNATURE))
 }
 
-fn is_executable(path: &Path) -> bool {
+pub(super) fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }

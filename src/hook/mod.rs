@@ -4,6 +4,7 @@ mod advice;
 mod input;
 mod install;
 mod pusher;
+mod stub;
 
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ use jiff::Timestamp;
 pub use advice::server_advice;
 pub use input::read as read_updates;
 pub use install::{Placement, install, is_ours, placement};
+pub use stub::Stub;
 
 use crate::error::{Error, Result, spelled};
 use crate::gate::{GATE_SETTING, Gate, Push};

@@ -166,6 +166,21 @@ fn the_hook_is_a_stub_that_refuses_when_the_binary_is_gone() {
 }
 
 #[test]
+fn a_stub_that_starts_the_binary_without_a_shell_also_refuses_when_it_is_gone() {
+    let world = World::ungated("");
+    std::fs::write(world.path("policy.toml"), world.policy(crate::harness::MAIN)).unwrap();
+    world.sh("cp \"$(command -v countersign)\" ..").ok();
+    world.sh("../countersign init ../shop.git --policy ../policy.toml --remote x/shop").ok();
+    assert!(world.read("shop.git/hooks/pre-receive").lines().next().unwrap().ends_with("countersign hook:pre-receive"));
+    let (before, id) = (world.main(), world.propose("a", "1"));
+    world.approve("bob", &id).ok();
+    world.sh("rm ../countersign").ok();
+    world.push("HEAD:main").fails(1, "pre-receive hook declined");
+    world.promote(&id).fails(3, "refused (unavailable)");
+    assert_eq!(world.main(), before);
+}
+
+#[test]
 fn a_hook_that_git_skips_is_not_taken_for_success() {
     let world = World::new();
     world.sh("chmod -x ../shop.git/hooks/*").ok();

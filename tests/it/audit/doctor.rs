@@ -61,8 +61,9 @@ fn hook_not_running_is_found_however_the_hook_was_lost() {
         ("rm hooks/pre-receive", "pre-receive is missing"),
         ("rm hooks/post-receive", "post-receive is missing"),
         ("chmod -x hooks/pre-receive", "not executable"),
-        ("sed -i '2a exit 0' hooks/pre-receive", "it let through a push"),
-        ("sed -i 's|^countersign=.*|countersign=/gone|' hooks/pre-receive", "/gone is missing"),
+        ("sed -i '1c #!/bin/sh\\nexit 0' hooks/pre-receive", "it let through a push"),
+        ("sed -i '1s|.*|#!/bin/sh|; s|^countersign=.*|countersign=/gone|' hooks/pre-receive", "/gone is missing"),
+        ("sed -i '1c #!/gone' hooks/pre-receive", "the program on its first line cannot be started"),
         ("echo '#!/bin/sh' > hooks/pre-receive", "is not the gate's hook"),
         ("git config core.hooksPath ../elsewhere", "core.hooksPath"),
     ] {
