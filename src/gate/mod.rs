@@ -17,6 +17,7 @@ mod recover;
 mod refusals;
 mod rotate;
 mod session;
+mod survey;
 mod wire;
 
 use std::path::{Path, PathBuf};

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::survey::Survey;
 use super::{Gate, Session};
 use crate::error::{Code, Refusal, Result};
 use crate::git::{Landing, Objects, Repo};
@@ -41,17 +42,16 @@ impl Gate {
     pub fn facts(repo: &Repo, book: &Book, question: &Question) -> Result<Facts> {
         let (objects, name) = (&repo.objects, &question.request.name);
         let landing = landing(objects, question)?;
-        let listing = objects.listing(&landing)?;
-        let inspection = objects.inspect(&listing)?;
+        let (survey, listing) = Survey::of(objects, &book.rows, question.id, &landing)?;
         Ok(Facts {
             action: landing.action,
-            lines: inspection.lines,
+            lines: survey.lines,
             people: people(objects, book, question, &landing, &listing)?,
             witnesses: book.court().policy.witnesses(name, listing.paths()),
-            patch: inspection.patch,
+            patch: survey.patch,
             policy: proposed_policy(objects, book, name, &listing)?,
-            listing: book.rows.put_json_blob(&listing)?,
-            marks: book.rows.put_json_blob(&inspection.marks)?,
+            listing: survey.listing,
+            marks: survey.marks,
             base: landing.base,
             new: landing.new,
         })

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::charter::unfollowed;
+use super::survey::Survey;
 use super::{CANDIDATE_SUFFIX, Clock, Delivery, Gate, INBOX, Outcome, Session};
 use crate::error::{Code, Error, Refusal, Result};
 use crate::git::Repo;
@@ -110,8 +111,8 @@ impl Gate {
 }
 
 impl Session<'_> {
-    /// Refuses the push if its statements would be refused, and otherwise notes only who brought what: a statement
-    /// counts once a ref holds its objects, and another hook may yet decline.
+    /// Refuses the push if its statements would be refused, and otherwise notes only who brought what, and
+    /// what was read: a statement counts once a ref holds its objects, and another hook may yet decline.
     fn rehearse(&mut self, sorted: &Sorted, push: &Push) -> Result<()> {
         let deliveries = Delivery::read_all(&self.repo.objects, sorted.parcels.iter().map(|update| &update.new))?;
         let mut brought: Vec<&str> = push
@@ -138,6 +139,10 @@ impl Session<'_> {
             deliveries
                 .iter()
                 .try_for_each(|delivery| trial.admit(&delivery.signed, &delivery.attachments).map(drop))?;
+            for Delivery { signed, .. } in &deliveries {
+                let requests = signed.statement().requests(signed.id());
+                requests.iter().try_for_each(|id| Survey::keep(id, &trial.book.rows, &self.book.rows))?;
+            }
         }
         self.remember_pusher(&push.pusher, brought)
     }
