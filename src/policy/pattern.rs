@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use globset::{Glob, GlobSet};
 use serde::{Deserialize, Serialize};
 
-/// Compiled only once a name gets past its literal start, so that a push pays for the rules that concern it.
+/// Compiled only once a name gets past its literal start and end, so that a push pays for the rules that concern it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Pattern {
@@ -40,6 +40,7 @@ impl Pattern {
             (_, None) => false,
             ("", Some(rest)) => rest.is_empty(),
             ("*" | "**", Some(_)) => true,
+            _ if !name.ends_with(self.literal_end()) => false,
             _ => {
                 let compile = || GlobSet::builder().add(Glob::new(&self.text).ok()?).build().ok();
                 // A pattern that cannot be compiled selects everything, which only ever asks for more approval.
@@ -55,6 +56,11 @@ impl Pattern {
 
     fn literal_start(&self) -> &str {
         &self.text[..self.text.find(['*', '?', '[', '{']).unwrap_or(self.text.len())]
+    }
+
+    /// `**/` also matches nothing at all, so its slash is no part of this.
+    fn literal_end(&self) -> &str {
+        self.text.rsplit(['*', '?', ']', '}']).next().unwrap_or_default().trim_start_matches('/')
     }
 }
 
@@ -74,7 +80,7 @@ mod tests {
         let mut text =
             |pieces: &[&str]| -> String { (0..rng.usize(1..5)).map(|_| pieces[rng.usize(..pieces.len())]).collect() };
         for _ in 0..1500 {
-            let glob = text(&["a", "b/", "*", "?", "{a,b}", ".sql", "**/"]);
+            let glob = text(&["a", "b/", "*", "?", "{a,b}", "[ab]", ".sql", "**/", "/**"]);
             let (ours, theirs) = (Pattern::new(&glob).unwrap(), Glob::new(&glob).unwrap().compile_matcher());
             for _ in 0..10 {
                 let name = text(&["a", "b/", "b", ".sql"]) + "a";
