@@ -4,6 +4,7 @@
 
 mod audit;
 mod bad_input;
+mod connections;
 mod display;
 mod docs;
 mod faults;
