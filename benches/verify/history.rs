@@ -15,8 +15,6 @@ use jiff::{SignedDuration, Timestamp};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
-use super::run;
-
 const MAIN: &str = "refs/heads/main";
 /// So that 250,000 promotes span nearly five years of days.
 const PACE: SignedDuration = SignedDuration::from_mins(10);
@@ -27,14 +25,14 @@ pub struct History {
     promotes: usize,
     keys: [(&'static str, PrivateKey); 3],
     start: Timestamp,
+    pace: SignedDuration,
 }
 
 impl History {
     pub fn new(folder: &Path) -> Self {
-        let keys = [("agent", 1), ("bob", 2), ("carol", 3)]
+        let keys: [(_, PrivateKey); 3] = [("agent", 1), ("bob", 2), ("carol", 3)]
             .map(|(name, seed)| (name, Ed25519Keypair::from_seed(&[seed; 32]).into()));
-        let history = Self { bare: folder.join("shop.git"), promotes: 0, keys, start: Timestamp::now() };
-        let [agent, bob, carol] = history.keys.each_ref().map(|(_, key)| key.public_key().to_string());
+        let [agent, bob, carol] = keys.each_ref().map(|(_, key)| key.public_key().to_string());
         let policy = format!(
             "version = 1\n[[rules]]\nrefs = ['{MAIN}']\n[principals]\n\
              agent = {{ kind = 'service', emails = ['agent@example.com'], keys = ['{agent}'] }}\n\
@@ -43,10 +41,18 @@ impl History {
         );
         std::fs::write(folder.join("policy.toml"), policy).unwrap();
         run(folder, "git init -q --bare -b main shop.git");
+        let history = Self { bare: folder.join("shop.git"), promotes: 0, keys, start: Timestamp::now(), pace: PACE };
         history.commit(0..100);
         run(folder, "git -C shop.git branch main work");
         run(folder, "countersign init shop.git --policy policy.toml --remote git.example.com/shop");
         history
+    }
+
+    /// Of a repository that is gated already. `keys`: a requester and two approvers. `pace`: the time between promotes.
+    #[allow(dead_code, reason = "the benchmark of a push uses it")]
+    pub fn of(bare: PathBuf, keys: [(&'static str, PrivateKey); 3], pace: SignedDuration) -> Self {
+        run(&bare, "git branch work main");
+        Self { bare, promotes: 0, keys, start: Timestamp::now(), pace }
     }
 
     /// Each promote is one commit that edits one of 100 files in 10 folders: a request, an approval, a claim and a landing.
@@ -66,7 +72,7 @@ impl History {
 
     fn promote(&mut self, session: &mut Session, commit: &ObjectId) -> Result<()> {
         self.promotes += 1;
-        let now = self.start + PACE * self.promotes as i32;
+        let now = self.start + self.pace * self.promotes as i32;
         let (site, nonce) = (session.book.site().clone(), Digest::of(commit.as_str()).as_str()[..32].to_owned());
         session.now = now;
         let request = Request {
@@ -163,6 +169,21 @@ impl History {
         write(&mut BufWriter::new(git.stdin.take().unwrap()));
         assert!(git.wait().unwrap().success());
     }
+}
+
+pub fn run(folder: &Path, line: &str) -> String {
+    let output = command(folder, line).output().unwrap();
+    assert!(output.status.success(), "`{line}`: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn command(folder: &Path, line: &str) -> Command {
+    let mut words = line.split(' ');
+    let mut command = Command::new(
+        words.next().map(|word| if word == "countersign" { env!("CARGO_BIN_EXE_countersign") } else { word }).unwrap(),
+    );
+    command.args(words).current_dir(folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    command
 }
 
 fn write_commit(git: &mut dyn Write, name: &str, n: usize, message: &str, from: &str, path: &str, text: &str) {

@@ -8,12 +8,10 @@
 mod history;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use history::History;
-
-const BINARY: &str = env!("CARGO_BIN_EXE_countersign");
+use history::{History, command, run};
 
 fn main() {
     let mut sizes: Vec<usize> = std::env::args().filter_map(|arg| arg.parse().ok()).collect();
@@ -92,17 +90,4 @@ fn seconds(folder: &Path, line: &str) -> f64 {
     let started = Instant::now();
     run(folder, line);
     started.elapsed().as_secs_f64()
-}
-
-fn run(folder: &Path, line: &str) -> String {
-    let output = command(folder, line).output().unwrap();
-    assert!(output.status.success(), "`{line}`: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-fn command(folder: &Path, line: &str) -> Command {
-    let mut words = line.split(' ');
-    let mut command = Command::new(words.next().map(|word| if word == "countersign" { BINARY } else { word }).unwrap());
-    command.args(words).current_dir(folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
-    command
 }
