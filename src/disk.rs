@@ -1,14 +1,14 @@
-//! Files that outlast a crash: each is written under another name, synced and renamed, and a dead git's locks are cleared.
+//! Files that outlast a crash, each written under another name, synced and renamed; bounded reads; a dead git's locks.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 
 /// Who may use a file.
 #[derive(Clone, Copy)]
@@ -30,6 +30,19 @@ pub fn replace(path: &Path, bytes: &[u8], mode: Mode) -> Result<()> {
 /// As [`replace`], but fails if `path` exists.
 pub fn create(path: &Path, bytes: &[u8], mode: Mode) -> Result<()> {
     write(path, bytes, mode, |draft| draft.persist_noclobber(path))
+}
+
+/// Reads one byte past `most` at the most, which is enough for a file to be refused as too large.
+pub fn read_at_most(path: &Path, most: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|cause| Error::Usage(format!("cannot read {}: {cause}", path.display())))
+}
+
+/// A child's standard input. A pipe would need a thread to feed it while the child's output is read.
+pub fn input(bytes: impl AsRef<[u8]>) -> io::Result<File> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(bytes.as_ref()).and_then(|()| file.rewind()).map(|()| file)
 }
 
 /// The folder that holds `path`.

@@ -15,7 +15,7 @@ use crate::judge::Lane;
 use crate::ledger::Heads;
 use crate::policy::{Kind, Rule};
 use crate::statement::{Digest, Remote, RepositoryId};
-use crate::text::listed;
+use crate::text::{counted, listed};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -139,7 +139,7 @@ impl Report {
         let since = self.since.map(|day| format!(" since {day}")).unwrap_or_default();
         let by = self.requests.iter().map(|(kind, count)| format!("{count} by {kind}s"));
         let by = if self.requests.is_empty() { String::new() } else { format!(" ({})", listed(by, "and")) };
-        let requests = crate::text::counted(self.requests.values().sum::<u64>() as usize, "request");
+        let requests = counted(self.requests.values().sum::<u64>() as usize, "request");
         format!("{requests}{by} and {} landed{since}, in a ledger verified to entry {}", self.landed, self.entries)
     }
 

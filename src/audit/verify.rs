@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::{Alarm, Audited, Cause, alarms, tally, trail};
 use crate::error::{Code, Refusal, Result};
+use crate::gate::is_reserved;
 use crate::judge::{Lane, check_thawed};
 use crate::ledger::{Book, Heads};
 use crate::statement::{Digest, KeyId, ObjectId, Remote, RepositoryId};
@@ -95,7 +96,7 @@ pub(super) fn differences(book: &Book, heads: &Heads) -> Result<Vec<(Lane, Objec
 }
 
 fn is_gated(book: &Book, name: &str) -> bool {
-    book.court().policy.protects(name) && !crate::gate::is_reserved(name)
+    book.court().policy.protects(name) && !is_reserved(name)
 }
 
 /// Whoever holds the gate's key can write a `recover`, so one that imposed anything needs a human's word, as a changed

@@ -6,6 +6,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::output::{self, Output};
+use crate::client::read_any_key;
 use crate::error::{Context, Error, Result};
 use crate::forge::{self, Credential, GITHUB_API, check_url, protection};
 use crate::gate::Setup;
@@ -100,7 +101,7 @@ pub fn enrolments(
     let token = std::env::var("GH_ENTERPRISE_TOKEN").ok().filter(|_| args.api_url.is_some());
     let profile = forge::profile(args.api_url.as_deref().unwrap_or(GITHUB_API), token, login)?;
     let keys = match &person.public_key {
-        Some(file) => vec![crate::client::read_any_key(file)?],
+        Some(file) => vec![read_any_key(file)?],
         None => profile.keys.iter().filter_map(|key| key.parse().ok()).collect(),
     };
     if keys.is_empty() {

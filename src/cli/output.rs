@@ -8,8 +8,8 @@ use clap::ColorChoice;
 use serde::Serialize;
 
 use crate::client::git;
-use crate::error::{Context, Error, Result};
-use crate::text::visible;
+use crate::error::{Code, Context, Error, Refusal, Result};
+use crate::text::{hides, visible};
 
 pub struct Output {
     pub json: bool,
@@ -88,8 +88,8 @@ impl Output {
         let answer = stdin().lock().lines().next().transpose().context("cannot read the answer")?.unwrap_or_default();
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
-            _ => Err(crate::error::Refusal::new(
-                crate::error::Code::Declined,
+            _ => Err(Refusal::new(
+                Code::Declined,
                 "you did not say yes, so nothing was signed",
                 "to say no for good, run `countersign deny ID -m TEXT`",
             )
@@ -114,7 +114,7 @@ impl Page {
 pub fn json(document: &impl Serialize) -> Result<String> {
     let mut safe = String::new();
     for c in serde_json::to_string_pretty(document).context("cannot write JSON")?.chars() {
-        match c != '\n' && crate::text::hides(c) {
+        match c != '\n' && hides(c) {
             true => safe.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
             false => safe.push(c),
         }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::args::{At, Person};
 use super::output::{Output, print};
-use crate::client::{Client, Draft, git, read_any_key};
+use crate::client::{Client, git, read_any_key};
 use crate::disk::{self, Mode};
 use crate::error::{Context, Error, Result};
 use crate::judge::{Explanation, explain};
@@ -119,7 +119,7 @@ pub fn run(command: &PolicyCommand, output: &Output) -> Result<()> {
 }
 
 pub fn read(file: &Path) -> Result<Vec<u8>> {
-    Draft::read_at_most(file, MAX_POLICY_BYTES)
+    disk::read_at_most(file, MAX_POLICY_BYTES)
 }
 
 pub fn enrolment(person: &Person, output: &Output) -> Result<Enrolment> {

@@ -3,15 +3,15 @@
 use super::diff::{self, BOLD, PLAIN, WARNING, quote};
 use super::output::Page;
 use crate::client::{Review, Since, Summary};
-use crate::judge::{Lane, State};
-use crate::statement::{Action, Move};
+use crate::judge::{Lane, State, check_thawed};
+use crate::statement::{Action, Move, ObjectId};
 use crate::text::{clip, counted, listed};
 
 /// How much of each end of an attachment is shown.
 const EVIDENCE_LINES: usize = 100;
 
 pub fn list(page: &mut Page, requests: &[Summary], frozen: &[Lane]) {
-    for refusal in frozen.iter().filter_map(|lane| crate::judge::check_thawed(lane).err()) {
+    for refusal in frozen.iter().filter_map(|lane| check_thawed(lane).err()) {
         page.line(WARNING, format!("! frozen: {}; {}", refusal.fact, refusal.next));
     }
     if requests.is_empty() {
@@ -72,7 +72,10 @@ pub fn review(page: &mut Page, review: &Review, reader: Option<&str>) {
     if let Some(pull) = &summary.pull {
         field(
             "from",
-            format!("pull request #{} by {} ({}); no key of hers signed it", pull.number, pull.login, pull.account),
+            format!(
+                "pull request #{} by {} ({}); the forge vouches for that, and no key",
+                pull.number, pull.login, pull.account
+            ),
         );
     }
     for progress in &standing.needs {
@@ -152,7 +155,7 @@ pub fn evidence(page: &mut Page, review: &Review, each_end: usize) {
 
 fn step(of: &Move, summary: &Summary) -> String {
     let how = summary.manner(of);
-    let id = |id: &crate::statement::ObjectId| id.present().map_or("(none)", |id| id.as_str()).to_owned();
+    let id = |id: &ObjectId| id.present().map_or("(none)", |id| id.as_str()).to_owned();
     format!("{} to {} ({how})", id(&of.old), id(&of.new))
 }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::args::{At, Signing};
 use super::output::Output;
 use crate::client::{Client, Draft, SigningKey};
+use crate::disk;
 use crate::error::{Context, Result};
 use crate::gate::Outcome;
 use crate::statement::{Digest, MAX_ENVELOPE_BYTES};
@@ -32,7 +33,7 @@ pub struct Sent {
 }
 
 pub fn submit(args: &SubmitArgs, output: &Output) -> Result<()> {
-    let envelope = Draft::read_at_most(&args.file, MAX_ENVELOPE_BYTES)?;
+    let envelope = disk::read_at_most(&args.file, MAX_ENVELOPE_BYTES)?;
     let sent = Sent::of(Client::open(&args.at.remote)?.send(&envelope, &Draft::read_attachments(&args.evidence)?)?);
     sent.print(output)
 }

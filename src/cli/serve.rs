@@ -10,7 +10,8 @@ use serde_json::json;
 
 use super::args::At;
 use super::output::Output;
-use crate::client::{Client, Draft};
+use crate::client::Client;
+use crate::disk;
 use crate::error::{Error, Result};
 use crate::forge::check_url;
 use crate::policy::parse_duration;
@@ -62,7 +63,7 @@ pub fn serve(args: ServeArgs) -> Result<()> {
         return Err(Error::Usage("off loopback, pass --url with the https URL at which people reach it".to_owned()));
     }
     let secret = match &args.webhook_secret_file {
-        Some(file) => Some(Draft::read_at_most(file, 4096)?.trim_ascii().to_vec()),
+        Some(file) => Some(disk::read_at_most(file, 4096)?.trim_ascii().to_vec()),
         None => std::env::var_os(SECRET_VARIABLE).map(OsStringExt::into_vec),
     };
     if secret.as_ref().is_some_and(|secret| secret.len() < LEAST_SECRET_BYTES) {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Client, Reading, Summary};
 use crate::error::{Code, Error, Result};
-use crate::judge::{State, Ticket, check_open};
+use crate::judge::{Case, State, Ticket, check_open, judge};
 use crate::statement::Move;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -104,11 +104,10 @@ impl Reading<'_> {
                     (self.book.ticket(&ticket.id).unwrap_or_else(|_| ticket.clone()), ticket.request.candidate.clone())
                 }
             };
-            let case = crate::judge::Case { lane: &lane, old: &lane.head, new: &new, ticket: Some(&current) };
+            let case = Case { lane: &lane, old: &lane.head, new: &new, ticket: Some(&current) };
             let ahead =
                 (current.id != ticket.id).then(|| format!("it is queued ahead of request {}", ticket.id.short()));
-            let of =
-                crate::judge::judge(court, &case, self.now).map_err(|refusal| refusal.with(ahead))?.claim().of.clone();
+            let of = judge(court, &case, self.now).map_err(|refusal| refusal.with(ahead))?.claim().of.clone();
             lane.queue.remove(0);
             (lane.head, lane.after) = of.end();
             moves.push(of);

@@ -1,6 +1,5 @@
 //! The way to a gate that `countersign serve` stands before, as every gate for a forge does.
 
-use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -15,6 +14,7 @@ use crate::disk::{self, Mode};
 use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::forge::check_url;
 use crate::gate::{Admission, HELD, MAX_POST_BYTES, Outcome, Post, Promotion};
+use crate::git::with_authorization;
 use crate::http;
 use crate::statement::{Envelope, Move, Remote, Request, SIGN_IN_NAMESPACE, SignIn, Statement};
 
@@ -89,8 +89,7 @@ impl Client {
             revisions.extend(self.repo.list(&self.local_ref(prefix))?.values().map(|id| format!("^{id}\n")));
         }
         let pack = || {
-            let mut input = tempfile::tempfile()?;
-            input.write_all(revisions.as_bytes()).and_then(|()| input.rewind())?;
+            let input = disk::input(&revisions)?;
             command(&["pack-objects", "--revs", "--stdout", "--quiet"]).stdin(input).stderr(Stdio::inherit()).output()
         };
         let output = pack().context("cannot run git")?;
@@ -137,7 +136,7 @@ impl Client {
 impl Listener {
     /// Signs `git` in, and returns the URL for it to fetch from.
     pub fn source(&self, git: &mut Command) -> String {
-        crate::git::with_authorization(git, &format!("Bearer {}", self.token));
+        with_authorization(git, &format!("Bearer {}", self.token));
         format!("{}{}", self.url, self.admission.git)
     }
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Client, Snapshot};
 use crate::error::Result;
 use crate::git::{Objects, Repo};
-use crate::judge::Ticket;
+use crate::judge::{Lane, Ticket};
 use crate::ledger::Book;
 use crate::statement::{Digest, ObjectId, RefName};
 
@@ -48,9 +48,9 @@ impl<'a> Reading<'a> {
     }
 
     /// A clone's view holds only the default branch and busy refs.
-    pub(super) fn lane(&self, name: &RefName) -> Result<crate::judge::Lane> {
+    pub(super) fn lane(&self, name: &RefName) -> Result<Lane> {
         match self.clone {
-            Some((client, _)) if self.book.rows.get::<crate::judge::Lane>(name.as_str())?.is_none() => {
+            Some((client, _)) if self.book.rows.get::<Lane>(name.as_str())?.is_none() => {
                 client.with_history(|book| book.lane(name))
             }
             _ => self.book.lane(name),

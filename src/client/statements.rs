@@ -1,17 +1,19 @@
 //! Fills in the statements that start from the user's clone: a request, and an adoption.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::drafts::{issued_now, later};
 use super::{Client, Shown, Snapshot};
+use crate::disk;
 use crate::error::{Code, Error, Refusal, Result};
 use crate::gate::nonce;
 use crate::git::Landing;
-use crate::judge::Ticket;
+use crate::judge::{Ticket, check_open};
 use crate::policy::DEFAULT_EXPIRY;
 use crate::statement::{
     Action, Adoption, Attachment, Digest, KeyId, MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, RefName, Request, Statement,
 };
+use crate::text::clip;
 
 /// What a requester asks for.
 #[derive(Default)]
@@ -41,7 +43,7 @@ impl Draft {
             let fact = format!("a request may have {MAX_ATTACHMENTS} attachments, and this has {}", paths.len());
             return Err(Refusal::new(Code::TooLarge, fact, "join some, then run `countersign request` again").into());
         }
-        let read = |path: &PathBuf| match Self::read_at_most(path, MAX_ATTACHMENT_BYTES)? {
+        let read = |path: &PathBuf| match disk::read_at_most(path, MAX_ATTACHMENT_BYTES)? {
             bytes if bytes.len() > MAX_ATTACHMENT_BYTES => {
                 let fact =
                     format!("an attachment may have {MAX_ATTACHMENT_BYTES} bytes, and {} has more", path.display());
@@ -50,14 +52,6 @@ impl Draft {
             bytes => Ok(bytes),
         };
         paths.iter().map(read).collect()
-    }
-
-    /// Reads one byte past `most` at the most, which is enough for a file to be refused as too large.
-    pub fn read_at_most(path: &Path, most: usize) -> Result<Vec<u8>> {
-        use std::io::Read;
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
-        read.map(|_| bytes).map_err(|cause| Error::Usage(format!("cannot read {}: {cause}", path.display())))
     }
 }
 
@@ -83,7 +77,7 @@ impl Client {
                 Some(tag) => tag.message,
                 None => self.repo.objects.commit(&commit).inspect(|_| candidate = commit)?.message,
             };
-            subject = crate::text::clip(message.lines().next().unwrap_or_default(), 200);
+            subject = clip(message.lines().next().unwrap_or_default(), 200);
         }
         let attachments = Draft::read_attachments(&ask.evidence)?;
         let attached = |(path, bytes): (&PathBuf, &Vec<u8>)| Attachment {
@@ -144,7 +138,7 @@ impl Snapshot {
         let same = |ticket: &Ticket| {
             let earlier =
                 Request { issued_at: request.issued_at, nonce: request.nonce.clone(), ..ticket.request.clone() };
-            earlier == *request && ticket.requester.key == *key && crate::judge::check_open(ticket, self.now).is_ok()
+            earlier == *request && ticket.requester.key == *key && check_open(ticket, self.now).is_ok()
         };
         Ok(self.book.rows.all::<Ticket>("")?.into_iter().find(|ticket| same(ticket)).as_deref().cloned())
     }

@@ -8,6 +8,7 @@ use crate::forge::{Inspection, Locks, is_mirrored};
 use crate::gate::Gate;
 use crate::git::Repo;
 use crate::policy::{DRILL_REF, Pattern};
+use crate::server::is_listening;
 use crate::statement::RefName;
 use crate::text::{counted, listed};
 
@@ -27,7 +28,7 @@ pub(super) fn examine(gate: &Gate, mirror: &Repo, admin_token: Option<String>) -
 }
 
 fn listening(gate: &Gate) -> Result<Found> {
-    Ok(match crate::server::is_listening(gate)? {
+    Ok(match is_listening(gate)? {
         true => Found::Sound("a listener holds this gate".to_owned()),
         false => Found::fault(
             "no listener holds this gate, so nothing lands and no bypass is seen",

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hosted::{Pass, busy_lanes};
 use super::pulls::Tracked;
-use crate::error::{Refusal, Result};
+use crate::error::{Code, Refusal, Result};
 use crate::judge::{Standing, State, Ticket, check_thawed};
 use crate::ledger::{Book, Record};
 use crate::statement::{Digest, Move, ObjectId};
@@ -72,7 +72,7 @@ impl Check {
                 (Conclusion::Waiting, format!("waiting for {who}"), Some(format!("one of them must {command}")))
             }
             (State::Approved | State::Promoting, Some(hold)) => {
-                let failed = hold.code == crate::error::Code::ChecksFailed;
+                let failed = hold.code == Code::ChecksFailed;
                 let conclusion = if failed { Conclusion::Refused } else { Conclusion::Waiting };
                 (conclusion, format!("by {approvers}, but {}", hold.fact), Some(hold.next.clone()))
             }

@@ -14,6 +14,7 @@ use crate::gate::{Enrolled, GATE_SETTING, Gate, Setup};
 use crate::git::Repo;
 use crate::policy::Policy;
 use crate::statement::Remote;
+use crate::text::listed;
 
 /// Safe to run twice, which is also how its credential is replaced. Returns the policy in force as well.
 pub fn enrol(folder: &Path, api: &str, credential: Credential, name: &str, setup: Setup) -> Result<(Enrolled, Policy)> {
@@ -49,7 +50,7 @@ pub fn enrol(folder: &Path, api: &str, credential: Credential, name: &str, setup
         no_account.push(&human.name);
     }
     if !no_account.is_empty() {
-        let who = crate::text::listed(no_account, "and");
+        let who = listed(no_account, "and");
         enrolled.notes.push(format!("no `{prefix}ID` account is listed for {who}, who could approve what they push"));
     }
     Ok((enrolled, policy))

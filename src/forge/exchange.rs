@@ -3,13 +3,13 @@
 //! Branches come with every fetch, a pull request's commits from the forge, and a merge is computed again. Only commits
 //! that came with a statement are nowhere else, so the database keeps those while their request is open.
 
-use std::io::{Seek, Write};
 use std::process::Command;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
+use crate::disk;
 use crate::error::{Context, Error, Result};
 use crate::gate::{Gate, landing};
 use crate::git::Repo;
@@ -76,8 +76,7 @@ fn pack(mirror: &Repo, candidate: &ObjectId) -> Result<Pack> {
 
 fn git(mirror: &Repo, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
     let run = || {
-        let mut file = tempfile::tempfile()?;
-        file.write_all(input).and_then(|()| file.rewind())?;
+        let file = disk::input(input)?;
         Command::new("git").arg("--git-dir").arg(mirror.path()).args(arguments).stdin(file).output()
     };
     let output = run().context("cannot run git")?;

@@ -12,7 +12,7 @@ use super::api::{Api, escaped};
 use super::{CHECK_NAME, Check, Conclusion, Forge, Identity, Pull, Required, Run, User};
 use crate::error::{Context, Result};
 use crate::statement::{ObjectId, RefName};
-use crate::text::clip;
+use crate::text::{clip, visible};
 
 pub(super) struct Gitea {
     pub api: Api,
@@ -131,7 +131,7 @@ impl Forge for Gitea {
             Conclusion::Ended => "error",
         };
         let next = check.next.as_ref().map(|next| format!("; next: {next}")).unwrap_or_default();
-        let description = clip(&crate::text::visible(format!("{}{next}", check.title)), 600);
+        let description = clip(&visible(format!("{}{next}", check.title)), 600);
         let status =
             json!({"context": CHECK_NAME, "state": state, "description": description, "target_url": check.link});
         self.signed_in()?.send(Method::POST, &format!("/repos/{name}/statuses/{commit}"), &status).map(drop)

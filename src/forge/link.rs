@@ -10,7 +10,7 @@ use super::{Forge, gitea, github};
 use crate::disk::{self, Mode};
 use crate::error::{Context, Result};
 use crate::gate::MIRRORS;
-use crate::statement::RepositoryId;
+use crate::statement::{Remote, RepositoryId};
 
 const LINK_FILE: &str = "forge.json";
 
@@ -38,7 +38,7 @@ pub fn mirror_path(gate: &Path, repository: &RepositoryId) -> PathBuf {
 
 /// The repository id on a forge: its host and its number.
 pub(super) fn repository_id(url: &str, id: u64) -> Option<RepositoryId> {
-    let remote = crate::statement::Remote::from_url(url).ok()?;
+    let remote = Remote::from_url(url).ok()?;
     format!("{}:{id}", remote.as_str().split('/').next()?).parse().ok()
 }
 

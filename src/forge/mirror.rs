@@ -12,9 +12,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::{Forge, Link, QUEUE, check_url};
+use crate::disk::remove_locks;
 use crate::error::{Context, Error, Result};
 use crate::gate::GATE_SETTING;
-use crate::git::Repo;
+use crate::git::{Repo, with_authorization};
 use crate::statement::{Move, ObjectId};
 use crate::text::clip;
 
@@ -85,7 +86,7 @@ impl Mirror<'_> {
         let login = STANDARD.encode(format!("x-access-token:{}", self.forge.token()?));
         let mut git = Command::new("git");
         git.arg("--git-dir").arg(self.path).arg("--no-replace-objects").stdin(Stdio::null());
-        crate::git::with_authorization(&mut git, &format!("Basic {login}"));
+        with_authorization(&mut git, &format!("Basic {login}"));
         let silence = format!("http.lowSpeedTime={}", self.patience.as_secs().max(1));
         // After a power cut, a ref older than the ledger would read as a move without approval.
         for setting in ["core.fsync=all", "core.hooksPath=/dev/null", "http.lowSpeedLimit=1", &silence] {
@@ -97,7 +98,7 @@ impl Mirror<'_> {
     /// Whoever has the turn is the only writer of these refs, so a lock on one is that of a git that was killed.
     fn remove_dead_locks(&self) -> usize {
         let folders = ["refs/heads", "refs/tags"].iter();
-        folders.map(|folder| crate::disk::remove_locks(&self.path.join(folder), Duration::ZERO)).sum()
+        folders.map(|folder| remove_locks(&self.path.join(folder), Duration::ZERO)).sum()
     }
 }
 

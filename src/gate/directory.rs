@@ -9,7 +9,7 @@ use super::{Gate, Session};
 use crate::error::{Code, Refusal, Result};
 use crate::git::Repo;
 use crate::judge::Court;
-use crate::ledger::{Header, Rows};
+use crate::ledger::{self, Header, Rows};
 use crate::policy::Policy;
 use crate::statement::{KeyId, Remote};
 
@@ -53,7 +53,7 @@ impl Gate {
     pub fn in_force(&self) -> Result<(Rc<Policy>, BTreeSet<KeyId>)> {
         let shared = self.shared();
         let charter = charter(&shared)?;
-        Ok((crate::ledger::policy(&shared, &charter.policy)?, charter.revoked))
+        Ok((ledger::policy(&shared, &charter.policy)?, charter.revoked))
     }
 
     /// Saves records that are no entries, without reading a ref first: who pushed must be known before it is read.

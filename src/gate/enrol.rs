@@ -11,7 +11,7 @@ use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::git::Repo;
 use crate::judge::{Court, Explanation, Site};
 use crate::ledger::{Book, Event, FORMAT, Rows, Store};
-use crate::policy::Policy;
+use crate::policy::{POLICY_PATH, Policy};
 use crate::statement::{Digest, RefName, Remote, RepositoryId};
 use crate::text::listed;
 
@@ -247,7 +247,7 @@ fn warnings(court: Court) -> Vec<String> {
     let Explanation { mut warnings, loss_would_lock, .. } = court.explain();
     if !loss_would_lock.is_empty() {
         warnings.push(format!(
-            "if {} lost her keys, only `countersign recover` on the server could change the policy: add another admin",
+            "if {}'s keys were lost, only `countersign recover` on the server could change the policy: add another admin",
             listed(&loss_would_lock, "or")
         ));
     }
@@ -268,9 +268,6 @@ fn check_known_policy(shared: &Rows, charter: &Charter, text: &[u8]) -> Result<(
     if given == charter.first_policy || shared.all("")?.iter().any(decreed) {
         return Ok(());
     }
-    let next = format!(
-        "leave out --policy; to change it, commit {} and run `countersign request`",
-        crate::policy::POLICY_PATH
-    );
+    let next = format!("leave out --policy; to change it, commit {} and run `countersign request`", POLICY_PATH);
     Err(Refusal::new(Code::InvalidPolicy, "this gate has another policy, and `init` never replaces one", next).into())
 }

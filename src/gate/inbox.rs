@@ -6,7 +6,7 @@ use crate::git::Objects;
 use crate::judge::State;
 use crate::ledger::Book;
 use crate::statement::{
-    Digest, Envelope, MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, ObjectId, Request, Signed, Statement, malformed,
+    Decision, Digest, Envelope, MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, ObjectId, Request, Signed, Statement, malformed,
 };
 
 pub const INBOX: &str = "refs/countersign/inbox/";
@@ -97,7 +97,7 @@ impl Session<'_> {
                 Statement::Ruling(_) if claimed => {
                     outcome.notes.push(format!("this may be too late: a push of request {} was already let through; any retry is judged afresh", id.short()));
                 }
-                Statement::Ruling(ruling) if ruling.decision != crate::statement::Decision::Lift => {}
+                Statement::Ruling(ruling) if ruling.decision != Decision::Lift => {}
                 _ => outcome.notes.extend(standing.next.map(|next| format!("next: {next}"))),
             }
             outcome.requests.push((id, standing.state));

@@ -1,6 +1,5 @@
 //! Tells approvers of requests, decisions and alarms. A process of its own does it, so no push ever waits.
 
-use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -11,7 +10,9 @@ use serde_json::{Value, json};
 
 use super::Gate;
 use super::charter::Home;
+use crate::disk;
 use crate::error::{Context, Error, Result};
+use crate::http;
 use crate::ledger::{Book, Entry, Event, Record};
 use crate::statement::{Envelope, RepositoryId};
 use crate::text::visible;
@@ -180,39 +181,15 @@ fn message(book: &Book, entry: &Entry<Envelope>) -> Result<Option<Value>> {
     })))
 }
 
-/// Follows no redirect, trusts the system's certificates, and takes no status for an error.
-pub fn http_agent(timeout: Duration) -> ureq::Agent {
-    use ureq::tls::{RootCerts, TlsConfig};
-    #[expect(
-        deprecated,
-        reason = "ring builds in seconds with only a C compiler, and adds nothing to a hook's start-up"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
-    ureq::config::Config::builder()
-        .tls_config(tls)
-        .timeout_global(Some(timeout))
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .build()
-        .new_agent()
-}
-
 fn post(url: &str, message: &Value) -> Result<()> {
-    let status = http_agent(TIMEOUT)
-        .post(url)
-        .content_type("application/json")
-        .send(message.to_string())
-        .context("the notification URL failed")?
-        .status();
+    let response = http::send(ureq::http::Request::post(url), Some(message.to_string().as_bytes()), TIMEOUT);
+    let status = response.context("the notification URL failed")?.status();
     if status.is_success() { Ok(()) } else { Err(Error::Unknown(format!("the notification URL answered {status}"))) }
 }
 
 /// The message goes to standard input, never into the command line.
 fn run(command: &str, message: &Value) -> std::io::Result<()> {
-    let mut input = tempfile::tempfile()?;
-    writeln!(input, "{message}")?;
-    input.rewind()?;
+    let input = disk::input(format!("{message}\n"))?;
     let mut child = Command::new("sh").args(["-c", command]).stdin(input).spawn()?;
     let started = Instant::now();
     while started.elapsed() < TIMEOUT {

@@ -11,7 +11,7 @@ use crate::git::{Landing, Objects, Repo};
 use crate::judge::{Contribution, Facts, Listing, Part, Ticket};
 use crate::ledger::{Book, Question, Record};
 use crate::policy::{Land, MAX_POLICY_BYTES, POLICY_PATH};
-use crate::statement::{Digest, ObjectId, RefName};
+use crate::statement::{Action, Digest, ObjectId, RefName};
 
 /// Whom the server authenticated as bringing an object or a request, by its id.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -97,7 +97,7 @@ impl<'a> Footprint<'a> {
                 || folders(path).any(|folder| self.files.contains(folder))
         };
         question.land == Some(Land::FastForward)
-            || ticket.facts.action != crate::statement::Action::Promote
+            || ticket.facts.action != Action::Promote
             || self.listing.commits.contains(&ticket.request.candidate)
             || listing.changes.iter().any(|change| collides(&change.path))
     }

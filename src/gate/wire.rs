@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Delivery;
 use crate::error::{Code, Refusal, Result};
-use crate::statement::{Digest, Envelope, ObjectId, RefName, Signed, malformed};
+use crate::statement::{Digest, Envelope, MAX_ATTACHMENTS, ObjectId, RefName, Signed, malformed};
 
 /// The most that one `POST /statements` may have: its statement, attachments and commits, as base64.
 pub const MAX_POST_BYTES: usize = 64 << 20;
@@ -70,7 +70,7 @@ impl Post {
         let signed = Signed::parse(self.statement.as_bytes())?;
         let attachments: Vec<Vec<u8>> = self.evidence.iter().map(|text| decode(text)).collect::<Result<_>>()?;
         attachments.iter().try_for_each(|bytes| Delivery::check_attachment_size(bytes.len()))?;
-        if attachments.len() > crate::statement::MAX_ATTACHMENTS {
+        if attachments.len() > MAX_ATTACHMENTS {
             return Err(malformed("it has too many attachments").into());
         }
         Ok(Delivery { signed, attachments, checkpoint: self.checkpoint.clone() })

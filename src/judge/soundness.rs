@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Actor, Court, Facts, Need, Site, Terms};
 use crate::error::{Code, Refusal};
 use crate::policy::{Kind, Land, POLICY_PATH, Policy, Principal, Rule};
-use crate::statement::{Action, Digest, Proof, RefName};
+use crate::statement::{Action, Digest, Proof, RefName, Signer};
 use crate::text::listed;
 
 #[derive(Debug, Serialize)]
@@ -110,7 +110,7 @@ impl<'a> Court<'a> {
                     .push(format!("{name} cannot approve: no security key, and none under `software_keys`")),
                 Some(_) if human.emails.is_empty() => {
                     explanation.warnings.push(format!(
-                        "{name} has no `emails`, so could approve her own commits when another requests them"
+                        "{name} has no `emails`, so could approve their own commits when another requests them"
                     ));
                 }
                 Some(_) => {}
@@ -174,7 +174,7 @@ impl<'a> Court<'a> {
             if rule.approvals == 1 && by.kind != Kind::Human {
                 let own =
                     terms.supervisor.as_deref().filter(|name| terms.eligible(&need).any(|eligible| eligible == *name));
-                alone.extend(own.map(|human| format!("{human}, through her agent {} (rule {number})", by.name)));
+                alone.extend(own.map(|human| format!("{human}, through the agent {} (rule {number})", by.name)));
                 if by.supervisor.is_none() {
                     alone.push(format!(
                         "any approver who holds the key of {}, which has no supervisor (rule {number})",
@@ -221,9 +221,10 @@ impl<'a> Court<'a> {
 
     fn requesters(self) -> impl Iterator<Item = Actor> {
         let actor = move |principal: &Principal| {
-            principal.keys.iter().find_map(|key| {
-                self.identify(&crate::statement::Signer { key: key.id.clone(), proof: Proof::Software }).ok()
-            })
+            principal
+                .keys
+                .iter()
+                .find_map(|key| self.identify(&Signer { key: key.id.clone(), proof: Proof::Software }).ok())
         };
         self.policy.principals.iter().filter_map(actor)
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Code;
 use crate::judge::{Actor, Contribution, Facts, Site, Vote};
-use crate::statement::{Digest, KeyId, Move, ObjectId, RefName, Remote, RepositoryId, Signed, Succession};
+use crate::statement::{Digest, KeyId, Move, ObjectId, RefName, Remote, RepositoryId, Signed, Statement, Succession};
 use crate::text::{counted, listed};
 
 pub const FORMAT: u32 = 1;
@@ -150,7 +150,7 @@ impl<S> Event<S> {
     }
 
     /// `statement` gives the statement inside an envelope.
-    pub fn sentence(&self, statement: impl FnOnce(&S) -> Option<crate::statement::Statement>) -> String {
+    pub fn sentence(&self, statement: impl FnOnce(&S) -> Option<Statement>) -> String {
         let step = |of: &Move| {
             format!(
                 "{} from {} to {} (request {})",

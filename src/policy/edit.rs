@@ -5,7 +5,7 @@ use toml_edit::{Array, DocumentMut, Item, Table, value};
 use super::parse::parse_name;
 use super::{Kind, Policy};
 use crate::error::{Context, Error, Result};
-use crate::statement::AnyKey;
+use crate::statement::{AnyKey, Proof};
 
 /// A principal to add, or what to add to one who is there.
 #[derive(Debug, Clone)]
@@ -55,7 +55,7 @@ pub fn enrol(text: &[u8], new: &Enrolment) -> Result<String> {
         if owner.name != name {
             return Err(Error::Usage(format!("the key {key_id} is already {}'s", owner.name)));
         }
-        if new.software && key.best != Some(crate::statement::Proof::Software) {
+        if new.software && key.best != Some(Proof::Software) {
             return Err(Error::Usage(format!(
                 "the key {key_id} is under {name}'s `keys`: move it to `software_keys` by hand"
             )));

@@ -9,7 +9,7 @@ use toml::Spanned;
 use super::{DEFAULT_EXPIRY, Key, Kind, Land, MAX_POLICY_BYTES, Pattern, Policy, Principal, Rule, parse_duration};
 use crate::error::{Code, Refusal};
 use crate::statement::{Action, AnyKey, KeyId, Proof, RefName, Remote};
-use crate::text::{clip, visible};
+use crate::text::{clip, hides, visible};
 
 type Word = Spanned<String>;
 type Words = Option<Spanned<Vec<Word>>>;
@@ -223,7 +223,7 @@ fn ref_pattern(text: &str) -> Result<Pattern, String> {
 
 pub(super) fn parse_name(text: &str) -> Result<String, String> {
     let fits = |c: char| c.is_alphanumeric() || "._-@".contains(c);
-    match (1..=64).contains(&text.len()) && text.chars().all(fits) && !text.contains(crate::text::hides) {
+    match (1..=64).contains(&text.len()) && text.chars().all(fits) && !text.contains(hides) {
         true => Ok(text.to_lowercase()),
         false => Err(format!("`{text}` is not a name: use up to 64 letters, digits and . _ - @")),
     }
@@ -233,10 +233,7 @@ pub(super) fn parse_name(text: &str) -> Result<String, String> {
 fn parse_email(text: &str) -> Result<String, String> {
     let address =
         text.strip_suffix('>').and_then(|rest| rest.rsplit_once('<')).map_or(text, |(_, address)| address.trim());
-    match address.contains('@')
-        && !address.contains([' ', ',', ';', '<', '>', '*'])
-        && !address.contains(crate::text::hides)
-    {
+    match address.contains('@') && !address.contains([' ', ',', ';', '<', '>', '*']) && !address.contains(hides) {
         true => Ok(address.to_lowercase()),
         false => Err(format!("`{text}` is not one email address")),
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::locked;
+use crate::disk::sync_folder;
 use crate::error::{Context, Result};
 use crate::forge::Notice;
 use crate::gate::Gate;
@@ -60,7 +61,7 @@ impl Deliveries {
     pub fn open(gate: &Gate) -> Result<Self> {
         bring_deliveries(gate)?;
         let (mut table, reader) = (Table::open(gate, gate.address())?, Mutex::new(Table::open(gate, gate.address())?));
-        crate::disk::sync_folder(gate.folder()).context(gate.folder().display())?;
+        sync_folder(gate.folder()).context(gate.folder().display())?;
         let ((writer, changes), (arrived, arrivals)) = (mpsc::channel(), mpsc::sync_channel(1));
         let write = move || {
             while let Ok(first) = changes.recv() {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::Server;
 use super::reply::kept_private;
 use crate::error::{Error, Result};
-use crate::gate::Admission;
+use crate::gate::{Admission, Gate};
 use crate::statement::{KeyId, Remote, SignIn};
 
 /// A key that has signed in, and whose owner the policy in force names for the repository.
@@ -41,7 +41,7 @@ impl FromRequestParts<Arc<Server>> for Reader {
         };
         let remote = remote.ok_or_else(|| Error::Usage("name the repository: ?remote=HOST/PATH".to_owned()))?;
         let remote: Remote = remote.parse().map_err(Error::Usage)?;
-        let find = move |_: &Server, gate: &crate::gate::Gate| {
+        let find = move |_: &Server, gate: &Gate| {
             Ok(Self { repository: gate.find_for(&remote, &key)?.path().to_owned(), key, remote })
         };
         server.with_gate(find).await.map_err(kept_private)

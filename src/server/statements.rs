@@ -1,6 +1,5 @@
 //! `POST /statements` and `POST /moves`: what a push does for a gate that is reached by git.
 
-use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -12,6 +11,7 @@ use jiff::Timestamp;
 
 use super::Server;
 use super::reader::Reader;
+use crate::disk;
 use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::forge::{Due, exchange};
 use crate::gate::{Delivery, Gate, MAX_POST_BYTES, Outcome, Post, Promotion, Session};
@@ -130,8 +130,7 @@ fn unpack(repository: &Path, pack: &[u8], candidate: &ObjectId) -> Result<Vec<Ob
         return Ok(Vec::new());
     }
     let index = || {
-        let mut input = tempfile::tempfile()?;
-        input.write_all(pack).and_then(|()| input.rewind())?;
+        let input = disk::input(pack)?;
         Command::new("git")
             .arg("--git-dir")
             .arg(repository)

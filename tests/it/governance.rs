@@ -18,7 +18,7 @@ fn a_solo_developer_lands_her_first_change_in_five_commands_and_her_policy_chang
         countersign approve $id --key ../touch --yes --promote")
         .ok();
     assert_eq!(world.main(), commit);
-    assert!(world.cs("", &["policy", "check"]).ok().contains("could land alone: helper, through her agent agent"));
+    assert!(world.cs("", &["policy", "check"]).ok().contains("could land alone: helper, through the agent agent"));
     world
         .sh("id=$(countersign enrol bob ../keys/bob.pub --software --email bob@example.com | head -1 | cut -d' ' -f2)
         ! countersign approve $id --yes || exit 1

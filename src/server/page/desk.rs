@@ -11,7 +11,9 @@ use crate::error::{Context, Error, Result};
 use crate::forge::Due;
 use crate::gate::{Delivery, Gate, Outcome};
 use crate::git::Repo;
+use crate::judge::Ticket;
 use crate::ledger::{Book, Entry, Header};
+use crate::policy::{Policy, Principal};
 use crate::statement::{Digest, Envelope, KeyId, Passkey, RepositoryId, Signed};
 
 /// How many entries are read at a time.
@@ -73,8 +75,8 @@ impl dyn Desk {
 }
 
 impl Enrolled {
-    pub fn all(policy: &crate::policy::Policy, revoked: &std::collections::BTreeSet<KeyId>) -> Vec<Self> {
-        let of = |human: &crate::policy::Principal| {
+    pub fn all(policy: &Policy, revoked: &std::collections::BTreeSet<KeyId>) -> Vec<Self> {
+        let of = |human: &Principal| {
             let live = human.keys.iter().filter(|key| !revoked.contains(&key.id));
             live.filter_map(|key| Some(Self { name: human.name.clone(), passkey: key.passkey.as_ref()?.parse().ok()? }))
                 .collect::<Vec<_>>()
@@ -112,7 +114,7 @@ impl Desk for Arc<Server> {
         let gate = self.gate()?;
         for (_, header) in gate.readable_by(key)? {
             let book = Book::open(gate.store(), &header.site.repository)?.ok_or_else(not_found)?;
-            if let [whole] = &book.rows.keys::<crate::judge::Ticket>(id)?[..] {
+            if let [whole] = &book.rows.keys::<Ticket>(id)?[..] {
                 return Ok(Some((header.site.repository, whole.parse().map_err(Error::Unknown)?)));
             }
         }

@@ -14,7 +14,7 @@ use super::sessions::Visitor;
 use crate::audit::report_html;
 use crate::error::Result;
 use crate::ledger::{Event, Header};
-use crate::statement::RepositoryId;
+use crate::statement::{Digest, RepositoryId};
 
 const ROWS: usize = 100;
 /// How many entries one page looks through for those that match.
@@ -99,7 +99,7 @@ fn picker(all: &[Header], chosen: &RepositoryId) -> Markup {
     }
 }
 
-fn request_of<S>(event: &Event<S>) -> Option<&crate::statement::Digest> {
+fn request_of<S>(event: &Event<S>) -> Option<&Digest> {
     match event {
         Event::Statement { requests, .. } => requests.first(),
         Event::Claim { of, .. } | Event::Landed { of, .. } => Some(&of.request),

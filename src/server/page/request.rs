@@ -69,7 +69,7 @@ fn request(review: &Review, visitor: &Visitor, now: Timestamp, budget: &mut Budg
             (ago(summary.opened_at, now)) " to " @if summary.action == Action::Promote { "move" } @else { (summary.action) } " " code.ref { (text(summary.name.short())) } " of " strong { (text(summary.remote.as_str())) }
         }
         @if let Some(pull) = &summary.pull {
-            p.note { "It stands for pull request #" (pull.number) " by " (text(&pull.login)) ". The forge vouches for that, and no key of hers." }
+            p.note { "It stands for pull request #" (pull.number) " by " (text(&pull.login)) ". The forge vouches for that, and no key." }
         }
         @if let Some(why) = standing.why.as_ref().filter(|_| !summary.objections.iter().any(|objection| objection.blocks)) {
             p.note.done[standing.state == State::Landed] { "This request has " @if standing.state == State::Landed { "landed: " } @else { "ended: " } (text(why)) "." }

@@ -136,6 +136,6 @@ fn init_warns_when_the_loss_of_one_human_would_lock_the_policy() {
         world.try_gate(&edit(world.policy(MAIN))).ok()
     };
     let one_admin = said(&|policy| policy.replacen("'admin', ", "", 1));
-    assert!(one_admin.contains("warning: if bob lost her keys"), "{one_admin}");
+    assert!(one_admin.contains("warning: if bob's keys were lost"), "{one_admin}");
     assert!(!said(&|policy| policy).contains("warning"));
 }
