@@ -166,7 +166,7 @@ pub enum Command {
     )]
     Completions(super::manual::CompletionsArgs),
     /// Write the man pages into a folder
-    #[command(after_help = "Example: countersign man ~/.local/share/man/man1")]
+    #[command(after_help = "Example: countersign man ~/.cargo/share/man/man1")]
     Man(super::manual::ManArgs),
     /// Play the whole story in a temporary folder
     #[command(after_help = "Example: countersign demo")]

@@ -82,8 +82,9 @@ impl Client {
             let left = patience.map_or(pause, |patience| patience.saturating_sub(started.elapsed()));
             if left.is_zero() {
                 let (id, state) = (ticket.id.short(), summary.standing.state);
+                let flag = if until == Until::Landed { " --promote" } else { "" };
                 return Err(Error::Unknown(format!(
-                    "request {id} is still {state}: run `countersign wait {id}` to go on waiting"
+                    "request {id} is still {state}: run `countersign wait {id}{flag}` to go on waiting"
                 )));
             }
             std::thread::sleep(pause.min(left));

@@ -100,6 +100,13 @@ fn approving_again_shows_what_differs() {
 }
 
 #[test]
+fn a_wait_that_was_to_land_and_times_out_says_how_to_go_on_and_land() {
+    let world = World::new();
+    world.commit("a", "1");
+    world.cs("helper", &["request", "--wait", "--timeout", "1ms"]).fails(3, " --promote` to go on waiting");
+}
+
+#[test]
 fn a_conflict_goes_back_to_the_requester_with_the_paths() {
     let world = World::new();
     let (one, other) = (world.propose("same", "1\n"), world.propose("same", "2\n"));
