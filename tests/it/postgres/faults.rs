@@ -91,6 +91,9 @@ fn a_listener_carries_on_when_the_database_is_back() {
     eventually(|| (world.main() != before).then_some(()));
     world.land(&world.propose("b", "1"));
     assert_eq!((world.state(&id).as_str(), listener.pid()), ("landed", pid));
+    // Connections that ended while they were idle fail nobody.
+    cluster.sql("postgres", "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'gate'");
+    assert_eq!(listener.get("/healthz").unwrap().0, 200);
     assert!(!listener.log().contains(&cluster.password));
     world.cs("", &["verify"]).ok();
 }

@@ -125,11 +125,14 @@ fn a_mirror_that_is_behind_freezes_nothing_even_while_the_forge_is_down() {
     Ledger::Postgres.test(|| {
         let world = World::on_github(MAIN, &[], &[]);
         let second = second_node(&world);
+        second.kill();
         world.land(&world.propose("a", "1"));
         let id = world.propose("b", "1");
         world.github().state().faults = vec![("", github::Fault::Error); 1000];
+        second.restart();
         turn_to(&world, &second);
         world.cs("carol", &["deny", &id, "-m", "No"]).ok();
+        assert_ne!(world.sh("git -C ../second/mirrors/* rev-parse main").ok(), world.main());
         world.github().state().faults.clear();
         rest(&world, &[&second]);
 
