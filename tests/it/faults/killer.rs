@@ -17,17 +17,21 @@ const WRITES: [&str; 9] =
 pub fn run_and_kill(command: &mut Command, delay: Duration, rng: &mut fastrand::Rng) -> (Run, Option<&'static str>) {
     let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let (leader, (ended, has_ended)) = (Pid::from_child(&child), channel::<()>());
-    let (all, choice) = (rng.u8(..4) == 0, rng.usize(..));
+    let mut rng = rng.fork();
     let killer = std::thread::spawn(move || {
-        if has_ended.recv_timeout(delay) != Err(RecvTimeoutError::Timeout) {
-            return None;
+        let outlasts = |time: Duration| (has_ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout)).then_some(());
+        // A hook runs for so little of a command's time that it would seldom be hit, so half of the kills wait for one.
+        let hook = [Some("pre-receive"), Some("post-receive"), None, None][rng.usize(..4)];
+        outlasts(if hook.is_some() { delay / 2 } else { delay })?;
+        let is_wanted = |(_, role): &(Pid, &str)| hook.is_none_or(|hook| hook == *role);
+        while !family(leader).iter().any(is_wanted) {
+            outlasts(Duration::from_millis(3))?;
         }
-        let family = family(leader);
-        // The deepest is the one at work, and the others wait for it, so it is chosen twice as often.
-        let (victim, role) = *family.get(choice % (family.len() + 1)).or(family.last())?;
-        match all {
-            true => kill_process_group(leader, Signal::KILL).ok().map(|()| "all at once"),
-            false => kill_process(victim, Signal::KILL).ok().map(|()| role),
+        outlasts(Duration::from_micros(rng.u64(..20_000)))?;
+        let (victim, role) = rng.choice(family(leader).into_iter().filter(is_wanted).collect::<Vec<_>>())?;
+        match rng.u8(..4) {
+            0 => kill_process_group(leader, Signal::KILL).ok().map(|()| "all at once"),
+            _ => kill_process(victim, Signal::KILL).ok().map(|()| role),
         }
     });
     let output = child.wait_with_output().unwrap();
