@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Found;
 use crate::audit::{Checks, Published, Replica, Source, Trust, unrecorded, unrecorded_moves};
 use crate::error::{Code, Context, Error, Result};
-use crate::gate::{Gate, LEDGER_REF};
+use crate::gate::{Gate, LEDGER_REF, damaged_refs};
 use crate::git::Repo;
 use crate::judge::{Lane, check_thawed};
 use crate::ledger::{Book, Entry, Event};
@@ -44,6 +44,9 @@ pub(super) fn health(gate: &Gate, repo: &Repo) -> Result<Found> {
         return Ok(Found::fault(ASTRAY, RESTORE));
     }
     let publish = "run `countersign init` on the repository again, which publishes it";
+    if let Some(name) = damaged_refs(repo)?.first() {
+        return Ok(Found::fault(format!("git has lost objects of {name}, as `git gc --prune=now` can cause"), publish));
+    }
     let Some(tip) = tip.present() else { return Ok(Found::fault("the ledger is not published", publish)) };
     let published = Signed::parse(Published::find(repo.path(), tip, Some(tip))?.checkpoint().as_bytes());
     let Ok(Statement::Checkpoint(published)) = published.as_ref().map(Signed::statement) else {

@@ -8,6 +8,7 @@ use super::{Clock, Gate, KEY_FILE, LEDGER_FILE, MIRRORS, NODE_FILE};
 use crate::disk::{self, Mode};
 use crate::error::{Context, Error, Result};
 use crate::ledger::Store;
+use crate::ledger::database::Sqlite;
 use crate::statement::KeyId;
 
 #[derive(serde::Serialize)]
@@ -33,6 +34,7 @@ impl Gate {
             copy_mirror(mirror, &draft.path().join(MIRRORS).join(mirror.file_name().unwrap_or_default()))?;
         }
         let backup = self.copy_to(draft.path(), clock)?;
+        Sqlite::fold_log(&draft.path().join(LEDGER_FILE))?;
         let finish = || {
             fs::set_permissions(
                 draft.path(),

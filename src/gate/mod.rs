@@ -27,6 +27,7 @@ pub use directory::MIRRORS;
 pub use enrol::{Enrolled, Setup};
 pub use inbox::{CANDIDATE_SUFFIX, CHECKPOINT_FILE, Delivery, INBOX, Outcome, STATEMENT_FILE};
 pub use key::{KEY_FILE, NEXT_KEY_FILE, nonce};
+pub use mend::damaged_refs;
 pub use node::{NODE_FILE, URL_FILE};
 pub use observe::landing;
 pub use publish::{HELD, LEDGER_REF, SEGMENT_FILE, STATE_REF, VIEW_FILE};

@@ -206,17 +206,3 @@ fn a_state_that_the_gate_did_not_sign_is_not_believed() {
         .ok();
     world.cs("", &["list"]).refused("bad-signature");
 }
-
-#[test]
-fn a_move_past_the_limit_of_commits_is_refused() {
-    let world = World::new();
-    let commit = "commit refs/heads/long\ncommitter A <a@example.com> 1 +0000\ndata 0\n";
-    let stream = format!("{commit}from {}\n{}", world.main(), commit.repeat(countersign::judge::MAX_COMMITS));
-    std::fs::write(world.path("stream"), stream).unwrap();
-    let tip = world
-        .sh("cd ../shop.git && git -c core.compression=0 fast-import --quiet < ../stream && git rev-parse long")
-        .ok();
-    let request =
-        world.resign(&world.draft("helper", &["request"]), "helper", |request| request["candidate"] = tip.into());
-    assert!(world.submit(&request).refused("too-large").contains("100000 commits"));
-}

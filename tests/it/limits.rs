@@ -1,9 +1,13 @@
 //! Input just past each stated limit, and far past it, is refused under a cap on memory and processor time.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use countersign::statement::{Digest, MAX_ATTACHMENT_BYTES};
 use serde_json::{Value, json};
 
-use crate::harness::{Run, World};
+use crate::harness::listener::{SECRET, signature};
+use crate::harness::{Entry, Run, World};
 
 /// For each process: 512 MiB of data and a minute. Reading any of the inputs that are far past a limit would take more.
 const CAPPED: &str = "ulimit -d 524288; ulimit -t 60; export COUNTERSIGN_KEY=../keys/helper";
@@ -146,4 +150,47 @@ fn a_policy_past_4_mib_cannot_be_requested() {
     let world = World::new();
     world.commit(crate::harness::POLICY, &(world.policy(crate::harness::MAIN) + &"#\n".repeat(2 << 20)));
     assert!(world.capped("countersign request").refused("invalid-policy").contains("4194304 bytes"));
+}
+
+#[test]
+fn a_move_past_the_limit_of_commits_is_refused() {
+    let world = World::new();
+    let commit = "commit refs/heads/long\ncommitter A <a@example.com> 1 +0000\ndata 0\n";
+    let stream = format!("{commit}from {}\n{}", world.main(), commit.repeat(countersign::judge::MAX_COMMITS));
+    std::fs::write(world.path("stream"), stream).unwrap();
+    let tip = world
+        .sh("cd ../shop.git && git -c core.compression=0 fast-import --quiet < ../stream && git rev-parse long")
+        .ok();
+    let request =
+        world.resign(&world.draft("helper", &["request"]), "helper", |request| request["candidate"] = tip.into());
+    assert!(world.push_parcels(&[request], "README").refused("too-large").contains("100000 commits"));
+}
+
+#[test]
+fn the_listener_stops_reading_an_endless_body_at_each_routes_limit() {
+    let world = Entry::Http.run(World::new);
+    if !world.has("prlimit") {
+        return;
+    }
+    world.sh(&format!("prlimit --pid {} --data={} --cpu=60", world.listener().pid(), 1 << 30)).ok();
+    let (token, remote) = (world.read("work/.git/countersign/origin/sign-in"), "git.example.com/shop");
+    let (signature, chunk) = (signature(SECRET, b""), [b"100000\r\n", &[b' '; 1 << 20][..], b"\r\n"].concat());
+    for (path, mib) in [
+        ("/webhook".to_owned(), 25),
+        (format!("/statements?remote={remote}"), 64),
+        (format!("/moves?remote={remote}"), 2),
+        (format!("/git/{}/git-upload-pack", hex::encode(remote)), 10),
+    ] {
+        let mut socket = TcpStream::connect(world.listener().url.trim_start_matches("http://")).unwrap();
+        let headers = format!("authorization: Bearer {token}\r\nx-hub-signature-256: {signature}\r\n")
+            + "content-type: application/json\r\ntransfer-encoding: chunked";
+        write!(socket, "POST {path} HTTP/1.1\r\nhost: x\r\n{headers}\r\n\r\n").unwrap();
+        let sent = (0..2048).take_while(|_| socket.write_all(&chunk).is_ok()).count();
+        let mut answer = [0; 12];
+        socket.read_exact(&mut answer).unwrap();
+        assert_eq!(String::from_utf8_lossy(&answer), "HTTP/1.1 413", "{path}");
+        // The rest lay in the sockets' buffers.
+        assert!((mib..mib + 64).contains(&sent), "{path} took {sent} MiB");
+    }
+    world.land(&world.propose("a", "1"));
 }

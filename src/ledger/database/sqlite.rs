@@ -35,6 +35,13 @@ impl Sqlite {
         Ok(database)
     }
 
+    /// Moves the log of a database that nobody has open into it, so that its one file is all of it.
+    pub fn fold_log(path: &Path) -> Result<()> {
+        let database = Self::open(path)?;
+        database.sql(|db| db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false))?;
+        database.batch("PRAGMA wal_checkpoint(TRUNCATE)")
+    }
+
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
         let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags).map_err(|cause| failure(path.display(), cause))?;

@@ -64,6 +64,7 @@ fn init_publishes_again_whatever_a_gc_that_raced_with_a_push_took() {
         let remove = format!("rm -f objects/$(git rev-parse 'refs/countersign/{lost}' | sed 's|..|&/|')");
         world.sh_in("shop.git", &remove).ok();
         assert_ne!(world.sh_in("shop.git", "git fsck").status, 0, "{lost}");
+        assert!(world.cs("", &["doctor", "../shop.git"]).out.contains("git has lost objects"), "{lost}");
         world.cs("", &["init", "../shop.git"]).ok();
         world.sh_in("shop.git", "git fsck --no-dangling").ok();
         world.as_a_newcomer("verify");

@@ -66,6 +66,7 @@ fn a_backup_is_private_replaces_nothing_and_is_whole_or_absent() {
     for (path, mode) in [("backup", 0o700), ("backup/gate_key", 0o600), ("backup/ledger.sqlite", 0o600)] {
         assert_eq!(world.path(path).metadata().unwrap().permissions().mode() & 0o777, mode, "{path}");
     }
+    assert_eq!(world.sh("ls -A ../backup | grep -v node").ok(), "gate_key\nledger.sqlite");
     world.back_up().fails(2, "replaces nothing");
     world.sh(&format!("rm -r ../backup {GATE}/gate_key")).ok();
     world.back_up().fails(3, "cannot read the gate's key");
