@@ -51,7 +51,8 @@ fn main() {
     let mut gittuf = wanted("gittuf").then(|| Gittuf::new(&peers.join("gittuf-history"))).flatten();
     rustix::fs::sync();
     for round in 0..rounds {
-        stages.iter_mut().for_each(|stage| stage.play(round));
+        // With 100,000 refs, git alone takes a quarter of a second for each push.
+        stages.iter_mut().filter(|stage| stage.refs == 0 || round % 4 == 0).for_each(|stage| stage.play());
         gittuf.iter_mut().filter(|_| round % 10 == 0).for_each(|gittuf| gittuf.play(round));
     }
 

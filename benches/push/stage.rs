@@ -27,7 +27,9 @@ pub struct Scenario {
 
 pub struct Stage {
     pub name: &'static str,
+    pub refs: usize,
     pub times: Times,
+    round: usize,
     world: World,
 }
 
@@ -60,11 +62,13 @@ impl Stage {
             shell_hook.display()
         );
         world.sh(&copies).ok();
-        Self { name: scenario.name, times: Times::default(), world }
+        Self { name: scenario.name, refs: scenario.refs, times: Times::default(), round: 0, world }
     }
 
-    /// One change goes to a topic branch and then to main, on each server. Every fifth is traced instead of timed.
-    pub fn play(&mut self, round: usize) {
+    /// One change goes to a topic branch and then to main, on each server. Every third is traced instead of timed.
+    pub fn play(&mut self) {
+        self.round += 1;
+        let round = self.round;
         let Self { world, times, .. } = self;
         let (old, new) =
             (world.main(), world.commit(&format!("src/file{}", round % 7), &format!("{round}\n").repeat(20)));
@@ -90,7 +94,7 @@ impl Stage {
         for (what, remote) in servers {
             let mut push = push(remote, "main");
             match remote {
-                "origin" if round % 5 == 0 => times.time_hooks("", &mut push),
+                "origin" if round % 3 == 0 => times.time_hooks("", &mut push),
                 "shell" => times.time(what, push.arg(&receipt)),
                 _ => times.time(what, &mut push),
             };
