@@ -94,7 +94,7 @@ impl Stage {
         for (what, remote) in servers {
             let mut push = push(remote, "main");
             match remote {
-                "origin" if round % 3 == 0 => times.time_hooks("", &mut push),
+                "origin" if round.is_multiple_of(3) => times.time_hooks("", &mut push),
                 "shell" => times.time(what, push.arg(&receipt)),
                 _ => times.time(what, &mut push),
             };
