@@ -31,8 +31,7 @@ impl Survey {
         if let Some(survey) = rows.get::<Self>(request.as_str())?.filter(|survey| survey.landing == key) {
             return Ok((Self::clone(&survey), rows.json_blob(&survey.listing)?));
         }
-        let listing = objects.listing(landing)?;
-        let found = objects.inspect(&listing)?;
+        let (listing, found) = objects.survey(landing)?;
         let survey = Self {
             landing: key,
             listing: rows.put_json_blob(&listing)?,

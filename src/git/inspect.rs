@@ -26,34 +26,23 @@ pub struct Inspection {
 
 impl Objects {
     pub fn listing(&self, landing: &Landing) -> Result<Listing> {
-        if landing.action == Action::Delete {
-            return Ok(Listing::default());
-        }
-        let tip = self.peel(&landing.candidate)?.1;
-        let head = landing.old.present().map(|old| self.peel(old)).transpose()?.map(|(_, commit)| commit);
-        let commits = self.range(&tip, head.as_ref().or(landing.base.as_ref()).as_slice())?;
-        let dropped =
-            head.filter(|_| landing.action == Action::Rewrite).map(|head| self.range(&head, &[&tip])).transpose()?;
-
         let mut trees = TreeDiff::new(self);
-        let new = self.peel(&landing.new)?.1;
-        let changes = trees.changes(landing.base.as_ref(), Some(&new))?;
-        let mut between = BTreeSet::new();
-        // One commit straight on the base is its own net change.
-        if commits.as_slice() != [new] || self.first_parent(&tip)? != landing.base {
-            let net: HashMap<&str, _> = changes.iter().map(|change| (change.path.as_str(), &change.new)).collect();
-            for commit in &commits {
-                between.extend(
-                    trees.own_changes(commit)?.into_iter().filter(|own| net.get(own.path.as_str()) != Some(&&own.new)),
-                );
-            }
-        }
-        let listing =
-            Listing { commits, dropped: dropped.unwrap_or_default(), changes, between: between.into_iter().collect() };
-        if listing.paths().collect::<HashSet<_>>().len() > MAX_PATHS {
-            return Err(too_large(MAX_PATHS, "paths"));
-        }
-        Ok(listing)
+        let net = self.net_listing(landing, &mut trees)?;
+        Ok(Listing { between: self.between(landing, &net, trees)?, ..net })
+    }
+
+    /// [`Self::listing`] and [`Self::inspect`] at once: one core reads each commit's trees, and another the files.
+    pub fn survey(&self, landing: &Landing) -> Result<(Listing, Inspection)> {
+        let mut trees = TreeDiff::new(self);
+        let (net, other) = (self.net_listing(landing, &mut trees)?, Self::of(&self.store)?);
+        let (between, found) = std::thread::scope(|scope| {
+            let changes = &net.changes;
+            let found = scope.spawn(move || other.inspect_changes(changes));
+            (self.between(landing, &net, trees), found.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        let listing = Listing { between: between?, ..net };
+        let found = found?.passing(&listing.between);
+        Ok((listing, found))
     }
 
     /// The net change between two commits or tags.
@@ -73,9 +62,49 @@ impl Objects {
     }
 
     pub fn inspect(&self, listing: &Listing) -> Result<Inspection> {
-        let (mut lines, mut patch) = (0, Sha256::new());
-        let mut marks = Marks { passed: listing.between.iter().map(file_mark).collect(), ..Marks::default() };
-        for change in &listing.changes {
+        Ok(self.inspect_changes(&listing.changes)?.passing(&listing.between))
+    }
+
+    /// All but what lies between.
+    fn net_listing(&self, landing: &Landing, trees: &mut TreeDiff) -> Result<Listing> {
+        if landing.action == Action::Delete {
+            return Ok(Listing::default());
+        }
+        let tip = self.peel(&landing.candidate)?.1;
+        let head = landing.old.present().map(|old| self.peel(old)).transpose()?.map(|(_, commit)| commit);
+        let commits = self.range(&tip, head.as_ref().or(landing.base.as_ref()).as_slice())?;
+        let dropped =
+            head.filter(|_| landing.action == Action::Rewrite).map(|head| self.range(&head, &[&tip])).transpose()?;
+        let changes = trees.changes(landing.base.as_ref(), Some(&self.peel(&landing.new)?.1))?;
+        Ok(Listing { commits, dropped: dropped.unwrap_or_default(), changes, between: Vec::new() })
+    }
+
+    /// What the commits did that the net change does not show.
+    fn between(&self, landing: &Landing, net: &Listing, mut trees: TreeDiff) -> Result<Vec<Change>> {
+        // One commit straight on the base is its own net change.
+        if let [only] = net.commits.as_slice()
+            && *only == self.peel(&landing.new)?.1
+            && self.first_parent(only)? == landing.base
+        {
+            return Ok(Vec::new());
+        }
+        let ends: HashMap<&str, _> = net.changes.iter().map(|change| (change.path.as_str(), &change.new)).collect();
+        let mut between = BTreeSet::new();
+        for commit in &net.commits {
+            let own = trees.own_changes(commit)?;
+            between.extend(own.into_iter().filter(|own| ends.get(own.path.as_str()) != Some(&&own.new)));
+        }
+        let passed: HashSet<&str> =
+            between.iter().map(|change| change.path.as_str()).filter(|path| !ends.contains_key(path)).collect();
+        if ends.len() + passed.len() > MAX_PATHS {
+            return Err(too_large(MAX_PATHS, "paths"));
+        }
+        Ok(between.into_iter().collect())
+    }
+
+    fn inspect_changes(&self, changes: &[Change]) -> Result<Inspection> {
+        let (mut lines, mut patch, mut marks) = (0, Sha256::new(), Marks::default());
+        for change in changes {
             let path = change.path.as_bytes();
             let modes = [&change.old, &change.new].map(|version| version.as_ref().map_or("", |version| &version.mode));
             patch.update(format!("\0{}\0{}\0{}\0", change.path, modes[0], modes[1]));
@@ -105,6 +134,13 @@ impl Objects {
             marks.lines.extend(edits);
         }
         Ok(Inspection { lines: lines as u64, patch: Digest::finish(patch), marks })
+    }
+}
+
+impl Inspection {
+    fn passing(mut self, between: &[Change]) -> Self {
+        self.marks.passed = between.iter().map(file_mark).collect();
+        self
     }
 }
 
