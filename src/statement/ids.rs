@@ -125,10 +125,15 @@ impl Remote {
     /// Drops what differs between the ssh, scp-like and https spellings: scheme, user, port, `.git`, the host's case.
     pub fn from_url(url: &str) -> Result<Self, String> {
         let url = url.trim();
-        let (has_scheme, rest) = url.split_once("://").map_or((false, url), |(_, rest)| (true, rest));
+        let (has_scheme, rest) = match url.split_once("://") {
+            Some((scheme, rest)) if !scheme.contains(['/', '@']) => (true, rest),
+            _ => (false, url),
+        };
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let authority = authority.rsplit('@').next().unwrap_or(authority);
-        let after_ipv6 = authority.find(']').unwrap_or(0);
+        // In `user@host:path`, a later `@` is the path's. Anywhere else it may end a password.
+        let login = authority.split(':').next().filter(|login| !has_scheme && login.contains('@')).unwrap_or(authority);
+        let authority = &authority[login.rfind('@').map_or(0, |at| at + 1)..];
+        let after_ipv6 = authority.find(']').filter(|_| authority.starts_with('[')).unwrap_or(0);
         let (host, first) = match authority[after_ipv6..].find(':').map(|colon| authority.split_at(after_ipv6 + colon))
         {
             Some((host, _port)) if has_scheme => (host, ""),
@@ -193,6 +198,15 @@ mod tests {
         assert_eq!(Remote::from_url("ssh://git@[::1]:22/shop").unwrap(), Remote::from_url("[::1]:shop.git").unwrap());
         assert_eq!(Remote::from_url("file:///srv/shop.git").unwrap(), Remote::from_url("/srv/shop").unwrap());
         assert!(Remote::from_url("").is_err());
+    }
+
+    #[test]
+    fn nothing_in_a_path_is_taken_for_the_scheme_or_the_host() {
+        for path in ["alice@example.com/shop", "a]:b", "mirror/https://elsewhere.example/shop"] {
+            let https = Remote::from_url(&format!("https://git.example.com/{path}")).unwrap();
+            assert_eq!(Remote::from_url(&format!("git@git.example.com:{path}")).unwrap(), https);
+            assert_eq!(Remote::from_url(&format!("git.example.com/{path}")).unwrap(), https);
+        }
     }
 
     #[test]
