@@ -97,9 +97,11 @@ pub fn init(folder: &Path, gate: &Path, base: &Remote, output: &Output) -> Resul
     Ok(())
 }
 
-/// One that is damaged counts too, so that it is reported.
+/// One that is damaged counts too, so that it is reported; but a folder named like one may only hold others.
 fn is_repository(path: &Path) -> bool {
-    path.join("HEAD").is_file() || path.extension().is_some_and(|extension| extension == "git")
+    let is_named = |path: &Path| path.extension().is_some_and(|extension| extension == "git");
+    let holds_others = || path.read_dir().into_iter().flatten().flatten().any(|child| is_named(&child.path()));
+    path.join("HEAD").is_file() || (is_named(path) && !holds_others())
 }
 
 fn left_out(path: &Path) -> Option<&'static str> {

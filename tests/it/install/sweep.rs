@@ -58,7 +58,7 @@ fn each_repository_gets_its_own_remote_and_identity_and_a_second_sweep_changes_n
 #[test]
 fn one_bad_repository_hides_none_of_the_rest() {
     let world = server(
-        "new a-own.git twin twin.git z.git x.wiki.git \"$(printf 'latin\\351.git')\"; mkdir b-broken.git
+        "new a-own.git twin twin.git z.git/in.git x.wiki.git \"$(printf 'latin\\351.git')\"; mkdir b-broken.git
          countersign init a-own.git --policy ../policy.toml --remote git.example.com/own
          git clone -q ../shop.git checkout; ln -s . loop",
     );
@@ -75,7 +75,7 @@ fn one_bad_repository_hides_none_of_the_rest() {
     ] {
         assert!(status[path] == expected && why[path].contains(saying), "{path}: {why:#?}");
     }
-    assert_eq!([&status["twin"], &status["z.git"]], ["gated"; 2]);
+    assert_eq!([&status["twin"], &status["z.git/in.git"]], ["gated"; 2]);
     swept.fails(1, "4 could not be gated");
 
     let doctor = world.sh("countersign doctor ../srv --all");
