@@ -7,6 +7,8 @@ use crate::error::{Error, Result};
 
 /// Bounds the memory that a copy takes, and spares a server a round trip for each row.
 const ROWS_AT_ONCE: usize = 100;
+/// A hundred attachments could be most of a gigabyte.
+const BLOB_BYTES_AT_ONCE: i64 = 8 << 20;
 
 impl Store {
     /// Copies all that it holds, as of one moment, into an empty store: all of it, or none. It holds back no writer.
@@ -26,8 +28,9 @@ impl Store {
             loop {
                 let after =
                     if last.is_empty() { String::new() } else { format!("WHERE ({order}) > {}", marks(0, key.len())) };
-                let page = format!("SELECT * FROM {table} {after} ORDER BY {order} LIMIT {ROWS_AT_ONCE}");
-                let rows = self.database.query(&page, &last)?;
+                let rest = format!("FROM {table} {after} ORDER BY {order}");
+                let count = if table == "blobs" { self.blobs_at_once(&rest, &last)? } else { ROWS_AT_ONCE };
+                let rows = self.database.query(&format!("SELECT * {rest} LIMIT {count}"), &last)?;
                 let Some(end) = rows.last() else { break };
                 last = end[..key.len()].to_vec();
                 let tuples: Vec<String> = (0..rows.len()).map(|row| marks(row * end.len(), end.len())).collect();
@@ -45,6 +48,17 @@ impl Store {
             }
         }
         Ok(true)
+    }
+
+    /// How many of the blobs that `rest` selects to take next: at least one, however large.
+    fn blobs_at_once(&self, rest: &str, last: &Row) -> Result<usize> {
+        let sizes = format!("SELECT CAST(length(body) AS BIGINT) {rest} LIMIT {ROWS_AT_ONCE}");
+        let mut bytes = 0;
+        let fits = |size: &i64| {
+            bytes += size;
+            bytes <= BLOB_BYTES_AT_ONCE
+        };
+        Ok(self.database.rows(&sizes, last, |[size]| size.integer())?.into_iter().take_while(fits).count().max(1))
     }
 }
 

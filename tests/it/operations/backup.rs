@@ -102,3 +102,20 @@ fn a_gate_for_a_forge_comes_back_with_its_mirror_and_freezes_nothing_that_landed
     land("b");
     assert!(world.entries("unapproved-move").is_empty());
 }
+
+#[test]
+fn a_backup_takes_far_less_memory_than_its_attachments_have_bytes() {
+    let world = World::new();
+    let fill = "INSERT INTO blobs VALUES ($1, $2)";
+    for n in 0..30 {
+        world
+            .ledger("shop.git/countersign")
+            .execute(fill, &[n.to_string().as_str().into(), vec![n; 4 << 20][..].into()])
+            .unwrap();
+    }
+    world.sh("ulimit -d 100000; countersign backup ../shop.git --to ../backup").ok();
+    assert_eq!(
+        world.ledger("backup").query("SELECT digest FROM blobs WHERE length(body) = 4194304", &[]).unwrap().len(),
+        30
+    );
+}
