@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Found;
 use crate::audit::{Checks, Published, Replica, Source, Trust, unrecorded, unrecorded_moves};
 use crate::error::{Code, Context, Error, Result};
-use crate::gate::{Gate, LEDGER_REF, damaged_refs};
+use crate::gate::{Gate, LEDGER_REF, URL_FILE, damaged_refs};
 use crate::git::Repo;
 use crate::judge::{Lane, check_thawed};
 use crate::ledger::{Book, Entry, Event};
@@ -25,6 +25,11 @@ pub(super) fn damaged(cause: &Error) -> Found {
     match cause {
         Error::Refused(refusal) if refusal.code == Code::WrongRepository => Found::fault(&refusal.fact, &refusal.next),
         Error::Refused(refusal) => Found::fault(&refusal.fact, RESTORE),
+        // Far more often away than damaged, and a restore would lose what it holds.
+        cause if cause.to_string().contains("the ledger postgres://") => Found::fault(
+            cause,
+            format!("see that the database is up, and that {URL_FILE} in the gate's folder is right"),
+        ),
         cause => Found::fault(cause, format!("if it never had a gate, run `countersign init`; otherwise {RESTORE}")),
     }
 }

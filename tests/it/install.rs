@@ -172,6 +172,7 @@ fn a_restored_ledger_stops_the_gate_until_recover_voids_its_approvals() {
 
 #[test]
 fn a_client_that_saw_further_stops_a_gate_that_was_restored_whole() {
+    Ledger::only_sqlite();
     let world = World::new();
     let id = world.propose("a", "1");
     world.approve("bob", &id).ok();
@@ -202,7 +203,7 @@ fn in_a_shared_repository_the_group_can_write_whatever_the_gate_makes() {
     let world = World::ungated("--shared=group");
     world.gate(&world.policy(MAIN));
     world.land(&world.propose("a", "1"));
-    let closed = "find ../shop.git/objects ../shop.git/refs ../shop.git/countersign \\( -type d -o -name 'ledger.*' \\) ! -perm -g+w";
+    let closed = "find ../shop.git/objects ../shop.git/refs ../shop.git/countersign \\( -type d -o -name 'ledger.sqlite*' \\) ! -perm -g+w";
     assert_eq!(world.sh(closed).ok(), "");
     assert_eq!(World::new().sh("find ../shop.git/countersign -perm /077").ok(), "", "an unshared gate is private");
 }

@@ -4,6 +4,7 @@ use countersign::gate::{Gate, Recovery};
 use countersign::git::Repo;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::harness::postgres::Ledger;
 use crate::harness::{MAIN, World};
 
 const RESTORE: &str = "rm -rf ../shop.git && cp -a ../backup.git ../shop.git";
@@ -93,6 +94,7 @@ fn a_protected_ref_made_or_deleted_behind_the_gates_back_fails() {
 
 #[test]
 fn a_fork_that_has_outgrown_what_this_clone_saw_is_still_found() {
+    Ledger::only_sqlite();
     let world = World::new();
     world.sh("cp -a ../shop.git ../backup.git").ok();
     world.cs("carol", &["deny", &world.propose("a", "1"), "-m", "No"]).ok();
@@ -108,6 +110,7 @@ fn a_fork_that_has_outgrown_what_this_clone_saw_is_still_found() {
 
 #[test]
 fn a_rollback_fails_and_so_does_the_recover_after_it_until_a_human_accepts_that() {
+    Ledger::only_sqlite();
     let world = World::new();
     world.sh("cp -a ../shop.git ../backup.git").ok();
     world.land(&world.propose("a", "1"));

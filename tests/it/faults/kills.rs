@@ -1,6 +1,7 @@
 //! A hook killed at each of its writes in turn: the moments that random kills are too coarse to find.
 
 use super::acknowledged;
+use crate::harness::postgres::Ledger;
 use crate::harness::{BINARY, World};
 
 impl World {
@@ -17,6 +18,7 @@ impl World {
 
 #[test]
 fn a_landing_survives_either_hook_being_killed_at_any_write() {
+    Ledger::only_sqlite();
     let (world, mut n) = (World::new(), 0);
     for hook in ["pre-receive", "post-receive"] {
         let kills = world.at_each_write(|killing| {

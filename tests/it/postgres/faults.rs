@@ -27,6 +27,7 @@ fn a_push_that_loses_the_database_is_refused_or_is_recorded_later() {
     });
     assert!(refusal.contains("postgres://127.0.0.1") && !refusal.contains(&cluster.password), "{refusal}");
     world.push("HEAD:refs/heads/topic").refused("unavailable");
+    assert!(world.cs("", &["doctor", "../shop.git"]).out.contains("see that the database is up"));
     cluster.start();
     assert_eq!((world.main(), world.state(&id)), (before.clone(), "approved".to_owned()));
 

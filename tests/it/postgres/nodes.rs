@@ -59,6 +59,16 @@ fn a_copy_at_the_same_path_on_another_node_does_not_inherit_the_identity() {
 }
 
 #[test]
+fn the_group_of_a_shared_repository_may_read_the_nodes_files() {
+    let Some(world) = ungated() else { return };
+    world.sh("git init -q --bare --shared=group -b main ../till.git").ok();
+    for _ in 0..2 {
+        init_on(&world, "../node", "till", &[]);
+        assert_eq!(world.sh("cd ../node; stat -c %a . gate_key ledger.url node").ok(), "2770\n640\n640\n640");
+    }
+}
+
+#[test]
 fn init_never_takes_a_folder_from_its_gate() {
     let Some(world) = ungated() else { return };
     let other = crate::harness::postgres::Scratch::new();
