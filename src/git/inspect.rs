@@ -1,6 +1,7 @@
 //! Reads the raw facts of a landing: its commits, their people, its paths and its lines.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::panic::resume_unwind;
 
 use sha2::{Digest as _, Sha256};
 
@@ -34,11 +35,14 @@ impl Objects {
     /// [`Self::listing`] and [`Self::inspect`] at once: one core reads each commit's trees, and another the files.
     pub fn survey(&self, landing: &Landing) -> Result<(Listing, Inspection)> {
         let mut trees = TreeDiff::new(self);
-        let (net, other) = (self.net_listing(landing, &mut trees)?, Self::of(&self.store)?);
+        let net = self.net_listing(landing, &mut trees)?;
         let (between, found) = std::thread::scope(|scope| {
-            let changes = &net.changes;
-            let found = scope.spawn(move || other.inspect_changes(changes));
-            (self.between(landing, &net, trees), found.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            // With one commit there is nothing to wait for, and a thread would cost more than it saves.
+            let other = (net.commits.len() > 1).then(|| self.reopen());
+            let inspect = |objects: &Self| objects.inspect_changes(&net.changes);
+            let other = other.map(|other| scope.spawn(move || inspect(&other?)));
+            let between = self.between(landing, &net, trees);
+            (between, other.map_or_else(|| inspect(self), |other| other.join().unwrap_or_else(|it| resume_unwind(it))))
         });
         let listing = Listing { between: between?, ..net };
         let found = found?.passing(&listing.between);

@@ -1,7 +1,7 @@
 //! The object store alone, cut off from the refs, grafts, index and attributes that could change what it shows.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use git2::{ObjectType, OdbLookupFlags, Oid, Repository};
 use serde::Serialize;
@@ -12,6 +12,8 @@ use crate::statement::ObjectId;
 
 pub struct Objects {
     pub(super) store: Repository,
+    git_dir: PathBuf,
+    quarantine: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -34,11 +36,20 @@ pub struct TagInfo {
 
 impl Objects {
     pub(super) fn of(repository: &Repository) -> Result<Self> {
-        Ok(Self { store: Repository::from_odb(repository.odb()?)? })
+        let store = Repository::from_odb(repository.odb()?)?;
+        Ok(Self { store, git_dir: repository.path().to_owned(), quarantine: None })
+    }
+
+    /// The same objects, for another thread: libgit2 lets one at a time read from each opening.
+    pub(super) fn reopen(&self) -> Result<Self> {
+        let mut other = super::Repo::open(&self.git_dir)?.objects;
+        self.quarantine.iter().try_for_each(|folder| other.add_quarantine(folder))?;
+        Ok(other)
     }
 
     /// Also reads the objects of a push that git has not yet accepted.
-    pub fn add_quarantine(&self, folder: &Path) -> Result<()> {
+    pub fn add_quarantine(&mut self, folder: &Path) -> Result<()> {
+        self.quarantine = Some(folder.to_owned());
         let folder = folder.to_str().ok_or_else(|| Error::Unknown("the repository's path is not UTF-8".to_owned()))?;
         Ok(self.store.odb()?.add_disk_alternate(folder)?)
     }

@@ -51,7 +51,7 @@ fn keep_freed_memory() {
 }
 
 fn receive(hook: Hook, git_dir: &Path, shared: bool) -> Result<()> {
-    let repo = Repo::open(git_dir)?;
+    let mut repo = Repo::open(git_dir)?;
     if shared && repo.setting(GATE_SETTING)?.is_none() {
         return Ok(());
     }
