@@ -2,11 +2,11 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::error::{Context, Error, Result};
 
@@ -16,6 +16,8 @@ pub enum Mode {
     /// Whoever the umask allows, as with any new file.
     Usual,
     Exactly(u32),
+    /// Its owner, and this group to read.
+    ReadBy(u32),
 }
 
 impl Mode {
@@ -30,6 +32,27 @@ pub fn replace(path: &Path, bytes: &[u8], mode: Mode) -> Result<()> {
 /// As [`replace`], but fails if `path` exists.
 pub fn create(path: &Path, bytes: &[u8], mode: Mode) -> Result<()> {
     write(path, bytes, mode, |draft| draft.persist_noclobber(path))
+}
+
+/// Opens `path` to `group` as far as `mode` says. It has that group first, so no other is let in, even on failure.
+pub fn share(path: &Path, group: u32, mode: u32) -> io::Result<()> {
+    if path.metadata()?.gid() != group {
+        chown(path, None, Some(group)).map_err(|cause| {
+            io::Error::new(
+                cause.kind(),
+                format!("only a member of the group {group} can share it with that group: {cause}"),
+            )
+        })?;
+    }
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+/// A temporary folder that no other account can enter, whatever the umask.
+pub fn private_folder() -> Result<TempDir> {
+    tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()
+        .context("cannot make a temporary folder")
 }
 
 /// Reads one byte past `most` at the most, which is enough for a file to be refused as too large.
@@ -78,8 +101,10 @@ fn write(
         let at_first = if matches!(mode, Mode::Usual) { 0o666 } else { 0o600 };
         let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(at_first)).tempfile_in(folder)?;
         draft.write_all(bytes)?;
-        if let Mode::Exactly(mode) = mode {
-            draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+        match mode {
+            Mode::Usual => {}
+            Mode::Exactly(mode) => draft.as_file().set_permissions(Permissions::from_mode(mode))?,
+            Mode::ReadBy(group) => share(draft.path(), group, 0o640)?,
         }
         draft.as_file().sync_all()?;
         rename(draft)?;

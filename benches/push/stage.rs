@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use countersign::gate::{Gate, Setup};
+use countersign::gate::{Gate, RestoreCheck, Setup};
 use countersign::git::Repo;
 use jiff::{SignedDuration, Timestamp};
 use ssh_key::PrivateKey;
@@ -135,8 +135,10 @@ fn enrol_others(world: &World, count: usize) {
         .sh(&format!("for n in $(seq {count}); do git init -q --template= --bare -b main ../others/$n.git; done"))
         .ok();
     let gate = Gate::of(&Repo::open(&world.path("shop.git")).unwrap()).unwrap();
+    let check = RestoreCheck::default();
     for n in 1..=count {
-        let setup = Setup { remote: Some(format!("git.example.com/other{n}").parse().unwrap()), ..Setup::default() };
+        let remote = Some(format!("git.example.com/other{n}").parse().unwrap());
+        let setup = Setup { remote, restore_check: check.clone(), ..Setup::default() };
         gate.enrol(&Repo::open(&world.path(&format!("others/{n}.git"))).unwrap(), &setup, &Timestamp::now).unwrap();
     }
 }

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::replay::{self, SCOPE};
 use super::{Checks, Published, Source, Trust};
+use crate::disk;
 use crate::error::{Context, Error, Result};
 use crate::ledger::{Book, Record, Rows, Store};
 use crate::statement::{Checkpoint, Envelope, KeyId, ObjectId};
@@ -45,7 +46,7 @@ impl Record for Reached {
 impl Replica {
     /// Verifies a whole ledger, and keeps nothing once dropped.
     pub fn temporary(source: Source, checks: &Checks) -> Result<Self> {
-        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let folder = disk::private_folder()?;
         let store = Store::create_replica(&folder.path().join(FILE))?;
         extend(&store, source, checks, None)?;
         Ok(Self { store, resumed_after: 0, _lock: None, _folder: Some(folder) })

@@ -83,8 +83,8 @@ pub fn init(mut args: InitArgs, output: &Output) -> Result<()> {
         policy,
         remote: args.remote,
         policy_ref: args.policy_ref,
-        repository: None,
         moved_from: args.moved_from,
+        ..Setup::default()
     };
     let Some(repository) = &args.repository else {
         return super::forge::init(args.forge, &args.gate.unwrap_or_default(), setup, output);

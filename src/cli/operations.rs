@@ -10,7 +10,7 @@ use super::admin::{bare, check_owner};
 use super::output::Output;
 use crate::error::{Code, Error, Result};
 use crate::forge::{DEFAULT_PATIENCE, Hosted, copy_mirror, fetch_if_stale};
-use crate::gate::{Gate, Recovery};
+use crate::gate::{Gate, Recovered, Recovery};
 use crate::git::Repo;
 use crate::text::{counted, visible};
 
@@ -78,16 +78,21 @@ pub fn recover(args: &RecoverArgs, output: &Output) -> Result<()> {
         gate.recover(&repo, recovery.clone(), &Timestamp::now)
     };
     if args.of.gate.is_none() {
-        let entry = recover(&args.of.repository)?;
-        return output.result(&json!({"entry": entry}), || format!("recorded as entry {entry}: {DONE}\n"));
+        let recovered = recover(&args.of.repository)?;
+        warn_of_revocations(recovered.knows_later_revocations);
+        return output.result(&recovered, || format!("recorded as entry {}: {DONE}\n", recovered.entry));
     }
-    let (mut done, mut failed) = (Vec::new(), Vec::new());
+    let (mut done, mut failed, mut all_know) = (Vec::new(), Vec::new(), true);
     for home in gate.homes()? {
         match recover(Path::new(&home)) {
-            Ok(entry) => done.push(json!({"path": home, "entry": entry})),
+            Ok(Recovered { entry, knows_later_revocations: knows }) => {
+                all_know &= knows;
+                done.push(json!({"path": home, "entry": entry, "knows_later_revocations": knows}));
+            }
             Err(cause) => failed.push(format!("{home} ({})", cause.into_refusal().fact)),
         }
     }
+    warn_of_revocations(all_know);
     let recovered = format!("{} recovered", counted(done.len(), "ledger"));
     match failed.is_empty() {
         true => output.result(&done, || format!("{recovered}: {DONE}\n")),
@@ -114,6 +119,15 @@ impl WhichGate {
             Some(folder) => Gate::open(folder).and_then(|gate| check_owner(gate.folder()).map(|()| gate)),
             None => bare(&self.repository).and_then(|repo| check_owner(repo.path()).and_then(|()| Gate::of(&repo))),
         }
+    }
+}
+
+/// Not every restore can be told from a gate that lost nothing, so this is said of both.
+fn warn_of_revocations(are_known: bool) {
+    if !are_known {
+        eprintln!(
+            "countersign: warning: if this gate was restored, a key revoked since the backup may work again: recover could not learn of later revocations\n  next: run `countersign revoke-key` again for each such key"
+        );
     }
 }
 

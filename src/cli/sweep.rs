@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::admin::{enrol, own};
 use super::output::{Output, exit};
 use crate::error::{Context, Error, Result};
-use crate::gate::{Enrolled, GATE_SETTING, Gate, KEY_FILE, MIRRORS, Setup};
+use crate::gate::{Enrolled, GATE_SETTING, Gate, KEY_FILE, MIRRORS, RestoreCheck, Setup};
 use crate::git::Repo;
 use crate::statement::Remote;
 use crate::text::quoted;
@@ -51,17 +51,20 @@ pub fn find(folder: &Path) -> Result<Vec<(PathBuf, Met)>> {
 /// Puts every repository under `folder` on `gate`. Each one's remote is `base`, then its path in the folder.
 pub fn init(folder: &Path, gate: &Path, base: &Remote, output: &Output) -> Result<()> {
     // The first repository carries the policy of all, which is no choice to leave to the order of their names.
-    Gate::open(gate).and_then(|gate| gate.in_force()).map_err(|cause| {
+    let gate = Gate::open(gate).and_then(|gate| gate.in_force().map(|_| gate)).map_err(|cause| {
         let first = "countersign init BARE-REPO --gate GATE --policy FILE --remote URL";
         Error::Usage(format!(
             "{cause}; --all needs a gate, so first run `{first}` on the one that is to carry the policy"
         ))
     })?;
     let (mut documents, mut remotes, mut noted) = (Vec::<Value>::new(), BTreeMap::new(), BTreeSet::new());
+    let check = RestoreCheck::default();
     for (path, met) in find(folder)? {
         let shown = path.to_string_lossy();
         let outcome = match met {
-            Met::Repository => remote_of(&path, folder, base, &mut remotes).and_then(|it| join(&path, gate, it)),
+            Met::Repository => {
+                remote_of(&path, folder, base, &mut remotes).and_then(|it| join(&path, &gate, it, &check))
+            }
             Met::Unreadable(cause) => Err(cause),
             Met::LeftOut(why) => {
                 output.progress(&format!("{shown} is left out: {why}"));
@@ -127,14 +130,22 @@ fn remote_of(path: &Path, folder: &Path, base: &Remote, taken: &mut BTreeMap<Rem
     }
 }
 
-fn join(path: &Path, gate: &Path, remote: Remote) -> Result<Enrolled> {
+fn join(path: &Path, gate: &Gate, remote: Remote, check: &RestoreCheck) -> Result<Enrolled> {
     let repo = own(path)?;
+    if gate.is_in_anothers_home(&repo)? {
+        let here = quoted(&repo.path().to_string_lossy()).to_string();
+        return Err(Error::Usage(format!(
+            "it lacks the ledger of the repository that was gated at this path: if that one moved, run `countersign init NEW-PATH --moved-from {here}`; if this one is to carry on its ledger, run `countersign init {here} --gate {}`",
+            quoted(&gate.folder().to_string_lossy())
+        )));
+    }
     // One that has a remote keeps it, as it does when it is moved.
-    let setup = Setup { remote: (!has_identity(&repo)?).then_some(remote), ..Setup::default() };
+    let setup =
+        Setup { remote: (!has_identity(&repo)?).then_some(remote), restore_check: check.clone(), ..Setup::default() };
     // A repository that its group may write widens the umask, which must not reach the next.
     let umask = rustix::process::umask(Mode::RWXO);
     rustix::process::umask(umask);
-    let enrolled = enrol(&repo, Some(gate), &setup);
+    let enrolled = enrol(&repo, Some(gate.folder()), &setup);
     rustix::process::umask(umask);
     enrolled
 }
@@ -150,7 +161,7 @@ fn has_identity(repo: &Repo) -> Result<bool> {
     }
     let Some(home) = gate.lost_home(repo)? else { return Ok(false) };
     Err(Error::Usage(format!(
-        "it has the ledger of {home}, which is gone: run `countersign init {} --moved-from {}`; if it is only a copy, give --remote in place of --moved-from",
+        "it has the ledger of {home}, which is no longer there: run `countersign init {} --moved-from {}`; if it is only a copy, give --remote in place of --moved-from",
         quoted(&repo.path().to_string_lossy()),
         quoted(&home)
     )))

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use ssh_key::{PrivateKey, PublicKey};
 
 use super::git;
+use crate::disk;
 use crate::error::{Context, Error, Result};
 use crate::statement::{AnyKey, Envelope, KeyId, NAMESPACE, Statement, is_security_key, parse_public_key};
 
@@ -40,7 +41,7 @@ impl SigningKey {
     /// An armoured SSHSIG.
     pub(super) fn sign_bytes(&self, namespace: &str, bytes: &[u8]) -> Result<Vec<u8>> {
         let program = git(&["config", "--type=path", "gpg.ssh.program"])?.unwrap_or_else(|| "ssh-keygen".to_owned());
-        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let folder = disk::private_folder()?;
         let file = folder.path().join("statement");
         std::fs::write(&file, bytes).context("cannot write the statement")?;
         if is_security_key(self.public.key_data()) && std::io::stderr().is_terminal() {

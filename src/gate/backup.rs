@@ -1,7 +1,7 @@
 //! Copies a gate, as of one moment, while pushes go on. The copy is a gate's folder, stopped until `recover`.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use super::{Clock, Gate, KEY_FILE, LEDGER_FILE, MIRRORS, NODE_FILE};
@@ -29,6 +29,11 @@ impl Gate {
         let private = Permissions::from_mode(0o700);
         let draft = tempfile::Builder::new().prefix(".unfinished-").permissions(private).tempdir_in(parent);
         let draft = draft.context(&failed)?;
+        let own = self.folder.metadata().context(self.folder.display())?;
+        if own.mode() & 0o070 != 0 {
+            // Now, so that each file inherits the group. For an account outside that group, the copy stays private.
+            let _ = disk::share(draft.path(), own.gid(), own.mode() & 0o770 | 0o2000);
+        }
         // Before the ledger, so that none has published an entry that the copy lacks.
         for mirror in self.homes()?.iter().map(Path::new).filter(|home| self.is_mirror(home)) {
             copy_mirror(mirror, &draft.path().join(MIRRORS).join(mirror.file_name().unwrap_or_default()))?;
@@ -36,10 +41,6 @@ impl Gate {
         let backup = self.copy_to(draft.path(), clock)?;
         Sqlite::fold_log(&draft.path().join(LEDGER_FILE))?;
         let finish = || {
-            fs::set_permissions(
-                draft.path(),
-                Permissions::from_mode(self.folder.metadata()?.permissions().mode() & 0o2770),
-            )?;
             disk::sync_folder(draft.path())?;
             fs::rename(draft.path(), to)?;
             disk::sync_folder(parent)

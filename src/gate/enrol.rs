@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::charter::{Charter, Decree, Followed, Home, baselines};
-use super::{Clock, Gate, LEDGER_FILE, NODE_FILE, URL_FILE, nonce};
+use super::{Clock, Gate, KEY_FILE, LEDGER_FILE, NODE_FILE, RestoreCheck, URL_FILE, nonce};
+use crate::disk;
 use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::git::Repo;
 use crate::judge::{Court, Explanation, Site};
@@ -25,6 +26,7 @@ pub struct Setup {
     pub repository: Option<RepositoryId>,
     /// Where the repository was, as `PATH` or `NODE:PATH`, if it is to keep its identity at a new path.
     pub moved_from: Option<PathBuf>,
+    pub restore_check: RestoreCheck,
 }
 
 #[derive(serde::Serialize)]
@@ -41,34 +43,33 @@ impl Gate {
     /// Opens the gate in `folder`, making it if need be. The repository's group may use it if it may write `repo`.
     pub fn create(folder: &Path, repo: &Repo) -> Result<Self> {
         let failed = format!("cannot make the gate in {}", folder.display());
-        let shared = super::share_with_group(repo)?;
-        let (folder_mode, file_mode) = if shared { (0o2770, 0o660) } else { (0o700, 0o600) };
-        let ledger = folder.join(LEDGER_FILE);
+        let group = super::share_with_group(repo)?;
+        // `mode` is for a shared repository. Otherwise only the owner's part of it holds.
+        let permit = |path: &Path, mode: u32| {
+            let private = || fs::set_permissions(path, Permissions::from_mode(mode & 0o700));
+            group.map_or_else(private, |group| disk::share(path, group, mode)).context(&failed)
+        };
+        let (ledger, key) = (folder.join(LEDGER_FILE), folder.join(KEY_FILE));
         if !ledger.exists() && !folder.join(URL_FILE).exists() {
-            // SQLite gives its log files the mode of the database file.
             fs::create_dir_all(folder).context(&failed)?;
             if folder.read_dir().context(&failed)?.next().is_none() {
-                fs::set_permissions(folder, Permissions::from_mode(folder_mode)).context(&failed)?;
+                permit(folder, 0o2770)?;
             }
-            fs::File::options()
-                .create(true)
-                .append(true)
-                .open(&ledger)
-                .and_then(|file| file.set_permissions(Permissions::from_mode(file_mode)))
-                .context(&failed)?;
+            // SQLite gives its log files the mode of the database file.
+            fs::File::options().create(true).append(true).mode(0o600).open(&ledger).context(&failed)?;
+            permit(&ledger, 0o660)?;
         }
         let gate = Self::at(&folder.canonicalize().context(&failed)?, Store::create)?;
-        if shared && gate.is_shared() && gate.homes()?.is_empty() {
+        if group.is_some() && gate.is_shared() && gate.homes()?.is_empty() {
             // The node was made before it was known whose pushes would use it.
-            for (path, mode) in
-                [(folder.to_owned(), folder_mode), (folder.join(URL_FILE), 0o640), (folder.join(NODE_FILE), 0o640)]
-            {
-                fs::set_permissions(path, Permissions::from_mode(mode)).context(&failed)?;
-            }
+            let files = [KEY_FILE, URL_FILE, NODE_FILE].map(|name| folder.join(name));
+            files.iter().filter(|file| file.exists()).try_for_each(|file| permit(file, 0o640))?;
+            permit(folder, 0o2770)?;
         }
         // A gate whose key is lost must say so, not sign with a new one.
-        if gate.shared().get::<Charter>("")?.is_none() {
-            gate.make_key(file_mode & 0o640)?;
+        if gate.shared().get::<Charter>("")?.is_none() && !key.exists() {
+            gate.make_key(0o600)?;
+            permit(&key, 0o640)?;
         }
         Ok(gate)
     }
@@ -117,51 +118,6 @@ impl Gate {
         Ok(Enrolled { site, policy: book.header().policy.clone(), new, notes })
     }
 
-    /// The path of the repository whose published ledger `repo` has, if nothing is there any more.
-    pub fn lost_home(&self, repo: &Repo) -> Result<Option<String>> {
-        let Some(last) = self.published(repo).and_then(|(_, envelope)| envelope.claimed_checkpoint()) else {
-            return Ok(None);
-        };
-        for path in self.homes()?.into_iter().filter(|path| !Path::new(path).exists()) {
-            if self
-                .shared()
-                .get::<Home>(&self.home_key(Path::new(&path)))?
-                .is_some_and(|home| home.0 == last.repository)
-            {
-                return Ok(Some(path));
-            }
-        }
-        Ok(None)
-    }
-
-    fn move_home(&self, shared: &Rows, from: &Path, repo: &Repo) -> Result<()> {
-        let elsewhere = from.to_str().and_then(|from| from.split_once(":/")).filter(|(node, _)| !node.contains('/'));
-        let (node, from) =
-            elsewhere.map_or((&*self.node, from.to_owned()), |(node, path)| (node, Path::new("/").join(path)));
-        let path: PathBuf = std::path::absolute(from).context("--moved-from")?.components().collect();
-        let (shown, own) = (path.display().to_string(), self.home_key(repo.path()));
-        let key = format!("{node}{shown}");
-        match shared.get::<Home>(&key)? {
-            _ if shared.get::<Home>(&own)?.is_some() => Ok(()),
-            _ if node == self.node && path.canonicalize().is_ok_and(|path| path != repo.path()) => Err(Error::Usage(
-                format!("{shown} is still there, so this is a copy, and needs an identity of its own"),
-            )),
-            None => {
-                let keys = shared.keys::<Home>("")?;
-                let nodes = keys.iter().filter_map(|key| key.strip_suffix(&shown)).filter(|node| !node.contains('/'));
-                let hints =
-                    nodes.map(|node| format!("; if it came from another node, pass `--moved-from {node}:{shown}`"));
-                Err(Error::Usage(format!("this gate had no repository at {shown}{}", hints.collect::<String>())))
-            }
-            // Whatever is left at the old place has no identity from here on.
-            Some(home) => {
-                shared.remove::<Home>(&key);
-                shared.put(&own, Home::clone(&home));
-                shared.save()
-            }
-        }
-    }
-
     fn begin(
         &self,
         repo: &Repo,
@@ -179,6 +135,7 @@ impl Gate {
             );
             return Err(Error::Usage(format!("the gate inside this repository belongs to {first}: {ways}")));
         }
+        self.check_none_restored(&setup.restore_check)?;
         let repository = setup.repository.clone().map_or_else(|| nonce()?.parse().map_err(Error::Unknown), Ok)?;
         let rows = Rows::new(Some(&self.store), repository.as_str());
         let needs = |flag: &str| Error::Usage(format!("the first `countersign init` here needs {flag}"));

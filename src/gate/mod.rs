@@ -4,6 +4,7 @@ mod backup;
 mod charter;
 mod directory;
 mod enrol;
+mod home;
 mod inbox;
 mod key;
 mod mend;
@@ -32,7 +33,7 @@ pub use node::{NODE_FILE, URL_FILE};
 pub use observe::landing;
 pub use publish::{HELD, LEDGER_REF, SEGMENT_FILE, STATE_REF, VIEW_FILE};
 pub use push::{Push, Report, Update, is_reserved};
-pub use recover::Recovery;
+pub use recover::{Recovered, Recovery, RestoreCheck};
 pub use rotate::Rotation;
 pub use session::{Clock, Session};
 pub use wire::{Admission, MAX_POST_BYTES, Post, Promotion};
@@ -76,16 +77,16 @@ impl Gate {
     }
 }
 
-/// Whether the repository's group may write to it, as under `core.sharedRepository`.
+/// The repository's group, if that may write to it, as under `core.sharedRepository`.
 ///
 /// If so, it may write what this process makes: libgit2 ignores that setting, and one folder of objects that only its
 /// maker can write would fail other people's pushes.
-fn share_with_group(repo: &Repo) -> Result<bool> {
+fn share_with_group(repo: &Repo) -> Result<Option<u32>> {
     use rustix::fs::Mode;
     let objects = rustix::fs::stat(repo.path().join("objects")).context(repo.path().display())?;
     let shared = Mode::from_raw_mode(objects.st_mode).contains(Mode::WGRP);
     if shared {
         rustix::process::umask(rustix::process::umask(Mode::RWXO) - Mode::RWXG);
     }
-    Ok(shared)
+    Ok(shared.then_some(objects.st_gid))
 }

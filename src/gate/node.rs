@@ -2,7 +2,7 @@
 //! for the database's URL, which is a secret and so is never in a repository's configuration.
 
 use std::fs;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -194,8 +194,9 @@ fn read_line(path: &Path) -> Result<Option<String>> {
     }
 }
 
-/// The group may read it if it may read the key.
+/// The key's group may read it if it may read the key.
 fn write_beside_key(folder: &Path, name: &str, line: &str) -> Result<()> {
-    let mode = folder.join(KEY_FILE).metadata().map_or(0o600, |key| key.permissions().mode() & 0o040 | 0o600);
-    disk::replace(&folder.join(name), format!("{line}\n").as_bytes(), Mode::Exactly(mode))
+    let shared_key = folder.join(KEY_FILE).metadata().ok().filter(|key| key.mode() & 0o040 != 0);
+    let mode = shared_key.map_or(Mode::PRIVATE, |key| Mode::ReadBy(key.gid()));
+    disk::replace(&folder.join(name), format!("{line}\n").as_bytes(), mode)
 }

@@ -1,11 +1,14 @@
 //! Notices a ledger that was restored from a backup, and gives the server's admin the one way round the policy.
 
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::charter::{Decree, baselines};
 use super::{Clock, Gate, STATE_REF, Session, VIEW_FILE};
-use crate::error::{Code, Refusal, Result};
+use crate::error::{Code, Error, Refusal, Result};
 use crate::git::Repo;
 use crate::judge::Court;
 use crate::ledger::{Book, Event, PolicySource, Record, View};
@@ -19,6 +22,18 @@ pub struct Recovery {
     /// A policy to put in force without approval.
     pub policy: Option<Vec<u8>>,
 }
+
+#[derive(Serialize)]
+pub struct Recovered {
+    /// The entry that says so.
+    pub entry: u64,
+    /// Whether the repository had published more than the ledger held, and so could tell of keys revoked since.
+    pub knows_later_revocations: bool,
+}
+
+/// Whether a gate may take in repositories. Finding out opens all that it has, so a run of enrolments shares clones of one.
+#[derive(Clone, Default)]
+pub struct RestoreCheck(Arc<OnceLock<Option<Refusal>>>);
 
 /// Why a ledger judges nothing until `recover`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,10 +50,14 @@ impl Record for Stop {
 }
 
 impl Gate {
-    /// Voids every approval, and takes each protected ref as it is. Returns the entry that says so.
-    pub fn recover(&self, repo: &Repo, recovery: Recovery, clock: Clock) -> Result<u64> {
-        let seq = self.transact(repo, clock, |session| {
-            if session.check_not_restored(self.published(repo).as_ref().map(|(_, envelope)| envelope)).is_ok() {
+    /// Voids every approval, and takes each protected ref as it is.
+    pub fn recover(&self, repo: &Repo, recovery: Recovery, clock: Clock) -> Result<Recovered> {
+        let recovered = self.transact(repo, clock, |session| {
+            let (published, view) = (self.published(repo).map(|(_, envelope)| envelope), published_view(repo));
+            let is_ahead = published.as_ref().map_or(Ok(false), |envelope| self.is_ahead(&session.book, envelope))?;
+            // A mirror is in the gate's folder, so a restore takes it back too.
+            let knows_later_revocations = is_ahead && view.is_some() && !self.is_mirror(repo.path());
+            if session.check_not_restored(published.as_ref()).is_ok() {
                 session.catch_up()?;
             }
             session.follow()?;
@@ -49,12 +68,12 @@ impl Gate {
             };
             book.rows.remove::<Stop>("");
             let baselines = baselines(repo, book.court().policy)?;
-            let seq = book.record(
+            let entry = book.record(
                 Event::Recovered { account: recovery.account, reason: recovery.reason, superseded, baselines },
                 session.now,
             )?;
             // A restore must not bring back a key that was revoked after the backup.
-            for key in published_view(repo).into_iter().flat_map(|view| view.header.revoked) {
+            for key in view.into_iter().flat_map(|view| view.header.revoked) {
                 session.decree(Decree::KeyRevoked { key, repository: repository.clone() })?;
             }
             if let Some(text) = recovery.policy {
@@ -65,10 +84,38 @@ impl Gate {
             for name in session.book.header().busy.clone() {
                 session.end_stale_requests(&name, None)?;
             }
-            Ok(Ok(seq))
+            Ok(Ok(Recovered { entry, knows_later_revocations }))
         })??;
         self.publish(repo)?;
-        Ok(seq)
+        Ok(recovered)
+    }
+
+    /// A new ledger starts from the gate's revoked keys, which after a restore are not all known until `recover`.
+    pub(super) fn check_none_restored(&self, check: &RestoreCheck) -> Result<()> {
+        let found = check.0.get().cloned().map_or_else(|| self.find_restored(), Ok)?;
+        check.0.get_or_init(|| found).clone().map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
+    /// One whose repository is gone can never be recovered, so it counts only if no other ledger here is running.
+    fn find_restored(&self) -> Result<Option<Refusal>> {
+        let (mut gone, mut any_runs) = (None, false);
+        for home in self.homes()? {
+            let Some(id) = self.id_at(Path::new(&home))? else { continue };
+            let repo = Repo::open(Path::new(&home)).ok();
+            let published = repo.as_ref().and_then(|repo| self.published(repo)).map(|(_, envelope)| envelope);
+            match self.check_not_restored(&self.book_of(&id)?, published.as_ref()) {
+                Ok(()) => any_runs |= repo.is_some(),
+                Err(Error::Refused(refusal)) if repo.is_some() => {
+                    return Ok(Some(refusal.with([format!("no repository can join until {home} is recovered")])));
+                }
+                Err(Error::Refused(refusal)) => {
+                    gone =
+                        Some(refusal.with([format!("first put {home} back, or follow it with `init --moved-from`")]));
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(gone.filter(|_| !any_runs))
     }
 
     /// Whether this gate signed `envelope` for an entry that `book` has lost, with its key or a later one.

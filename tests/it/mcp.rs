@@ -98,6 +98,18 @@ fn a_child_that_reads_and_prints_touches_neither_of_the_protocols_streams() {
 }
 
 #[test]
+fn no_other_account_can_read_the_evidence_or_the_statement_while_a_request_is_made() {
+    let mut world = World::new();
+    let look = r#"stat -c %a "$(dirname "$TMPDIR"/.tmp*/evidence.txt)" "$(dirname "$TMPDIR"/.tmp*/statement)""#;
+    world.script("signer", &format!(r#"{look} > ../modes; exec ssh-keygen "$@""#));
+    world.sh("mkdir ../tmp; git config gpg.ssh.program ../signer").ok();
+    world.env.push(("TMPDIR".into(), world.path("tmp").display().to_string()));
+    world.commit("a.txt", "a");
+    Agent::of(&world).call("request", &json!({"evidence": "3 tests passed"})).unwrap();
+    assert_eq!(world.read("modes"), "700\n700\n");
+}
+
+#[test]
 fn a_command_that_hangs_ends_with_its_call_or_with_the_server() {
     let world = World::new();
     // The lock is held for as long as the stand-in for a silent remote lives.

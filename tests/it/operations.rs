@@ -1,6 +1,8 @@
 //! What an admin does to a running gate: backup, restore, and a change of its key.
 
 mod backup;
+mod groups;
+mod revocations;
 mod rotation;
 
 use crate::harness::{MAIN, Run, World};

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::commands::{Commands, Line};
 use crate::cli::output;
+use crate::disk;
 use crate::error::{Context, Error, Result};
 
 const INSTRUCTIONS: &str = "Protected git refs here move only when a human has signed the exact change. \
@@ -113,7 +114,7 @@ impl ServerHandler for Tools {
 
 impl Tools {
     async fn open(&self, asked: Request) -> Result<Value> {
-        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let folder = disk::private_folder()?;
         let file = std::path::absolute(folder.path().join("evidence.txt")).context("cannot keep the evidence")?;
         let evidence = asked.evidence.map(|text| std::fs::write(&file, text).map(|()| &file));
         let line = Line::new("request", asked.rev)

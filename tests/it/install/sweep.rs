@@ -102,6 +102,40 @@ fn renaming_a_repository_sheds_no_denial_in_a_sweep() {
 }
 
 #[test]
+fn reusing_a_renamed_repositorys_name_sheds_no_denial_and_takes_no_identity() {
+    // The sweep meets it before the newcomer, then after.
+    for renamed in ["a.git", "z.git"] {
+        let world = server("new m.git");
+        let identity = values(&sweep(&world), "repository").remove(0);
+        world.sh("git remote set-url origin ../srv/m.git").ok();
+        world.cs("bob", &["deny", &world.propose("a", "1"), "-m", "no"]).ok();
+        world.sh(&format!("git remote set-url origin ../srv/{renamed}")).ok();
+        world.sh(&format!("cd ../srv; mv m.git {renamed}; git init -q --bare -b main m.git")).ok();
+        let swept = sweep(&world);
+        assert_eq!(values(&swept, "status"), ["failed"; 2]);
+        world.push("HEAD:main").refused("wrong-repository");
+
+        world.sh(column(&swept, "why")[renamed].split('`').nth(1).unwrap()).ok();
+        let identities = column(&sweep(&world), "repository");
+        assert!(identities[renamed] == identity && identities["m.git"] != identity, "{identities:?}");
+        world.cs("helper", &["request", "-m", "again"]).refused("denied");
+    }
+}
+
+#[test]
+fn a_repository_renamed_to_anothers_old_name_keeps_its_own_identity() {
+    let world = server("new a.git b.git");
+    let identities = values(&sweep(&world), "repository");
+    world.sh("cd ../srv; mv b.git c.git; mv a.git b.git").ok();
+    let follow = |from: &str, to: &str| world.sh(&format!("cd -P ../srv; countersign init {to} --moved-from {from}"));
+    assert_eq!(values(&sweep(&world), "status"), ["failed"; 2]);
+    follow("a.git", "b.git").fails(2, "another repository was gated at");
+    follow("b.git", "c.git").ok();
+    follow("a.git", "b.git").ok();
+    assert_eq!(values(&sweep(&world), "repository"), identities);
+}
+
+#[test]
 fn a_repository_that_its_group_may_write_does_not_open_the_next_to_the_group() {
     let world = server("git init -q --bare --shared=group a.git; umask 022; new b.git");
     world.sh("umask 022; countersign init ../srv --all --gate ../gate --remote git.example.com").ok();
