@@ -74,12 +74,12 @@ fn report(name: &str, times: &Times, small: &Times) {
     let by_means = |what: &str| times.mean(what) - times.mean("no gate");
     println!("{name} (medians in ms; in brackets, beside small)");
     println!(
-        "  approved push: no gate {:.1}, empty hooks +{:.1}, shell hook +{shell:.1}, countersign +{gate:.1}: {:.2} of the shell hook's ({:.2} by means)",
+        "  approved push: no gate {:.1}, empty hooks {:+.1}, shell hook {shell:+.1}, countersign {gate:+.1}: {:.2} of the shell hook's ({:.2} by means)",
         times.median("no gate"),
         added("empty hooks", "no gate"),
         gate / shell,
         by_means("gated push") / by_means("shell hook"),
     );
-    println!("  unprotected push: countersign +{:.1}", added("open, gated push", "open, no gate"));
+    println!("  unprotected push: countersign {:+.1}", added("open, gated push", "open, no gate"));
     println!("  {}", ["gated push", "both hooks", "request", "approve", "list", "show"].map(beside_small).join(", "));
 }
