@@ -162,7 +162,8 @@ fn she_approves_several_at_once_says_no_takes_it_back_and_is_shown_a_changed_mov
     browser.click("Inbox");
     [&one, &two].iter().for_each(|id| browser.click(&format!("[value='{id}']")));
     browser.click("Review selected");
-    assert!(browser.shows("Round prices to cents").contains("Add opening hours"));
+    let both = browser.shows("Approve and land");
+    assert!(both.contains("Round prices to cents") && both.contains("Add opening hours"));
     let gestures = browser.gestures();
     browser.click("Approve and land");
     browser.shows("This request has landed");

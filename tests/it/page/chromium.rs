@@ -141,7 +141,9 @@ impl Chromium {
         } else {
             json!({"using": "css selector", "value": what})
         };
-        self.call("POST", "/element", query).as_object().unwrap().values().next().unwrap().as_str().unwrap().to_owned()
+        // The page that has it may still be loading.
+        let found = crate::harness::listener::eventually(what, || self.attempt("POST", "/element", query.clone()).ok());
+        found.as_object().unwrap().values().next().unwrap().as_str().unwrap().to_owned()
     }
 
     #[track_caller]
