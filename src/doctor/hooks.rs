@@ -1,11 +1,12 @@
 //! Whether git would run the gate. It skips a hook that is missing or not executable, and says nothing.
 
 use std::io::{Seek, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
 use super::Found;
+use crate::disk;
 use crate::error::{Code, Context, Refusal, Result};
 use crate::git::Repo;
 use crate::hook::{Hook, is_ours, placement};
@@ -48,17 +49,16 @@ pub(super) fn running(repo: &Repo) -> Result<Found> {
 
 /// Runs the stub on a line that the gate refuses before it opens the ledger. Under another name it finds no chained hook.
 fn misanswers(repo: &Repo, stub: &Path) -> Result<Option<String>> {
-    let run = || {
+    let folder = disk::private_folder()?;
+    let alias = folder.path().join("stub");
+    let prepare = || {
+        symlink(stub, &alias)?;
         let mut input = tempfile::tempfile()?;
         writeln!(input, "doctor")?;
-        input.rewind()?;
-        let folder = tempfile::tempdir()?;
-        let alias = folder.path().join("stub");
-        std::os::unix::fs::symlink(stub, &alias)?;
-        Ok(Command::new(alias).current_dir(repo.path()).env("GIT_DIR", ".").stdin(input).output())
+        input.rewind().map(|()| input)
     };
-    let ran: std::io::Result<_> = run();
-    let output = match ran.context("cannot use a temporary folder")? {
+    let input = prepare().context("cannot use a temporary folder")?;
+    let output = match Command::new(alias).current_dir(repo.path()).env("GIT_DIR", ".").stdin(input).output() {
         Ok(output) => output,
         Err(cause) => return Ok(Some(format!("the program on its first line cannot be started: {cause}"))),
     };
