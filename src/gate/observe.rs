@@ -30,7 +30,10 @@ pub(super) struct Footprint<'a> {
 
 /// The move that a question is about. Client and gate both compute it here.
 pub fn landing(objects: &Objects, question: &Question) -> Result<Landing> {
-    let proposal = objects.proposal(question.request, question.old, question.reviewed.as_ref())?;
+    land(objects, question, objects.proposal(question.request, question.old, question.reviewed.as_ref())?)
+}
+
+pub(super) fn land(objects: &Objects, question: &Question, proposal: Landing) -> Result<Landing> {
     match question.land {
         Some(land) => objects.landing(question.id, question.request, proposal, land),
         None => Ok(proposal),
@@ -41,12 +44,12 @@ impl Gate {
     /// Its listing, marks and any proposed policy are put in the book as blobs.
     pub fn facts(repo: &Repo, book: &Book, question: &Question) -> Result<Facts> {
         let (objects, name) = (&repo.objects, &question.request.name);
-        let landing = landing(objects, question)?;
+        let landing = Survey::landing(objects, &book.rows, question)?;
         let (survey, listing) = Survey::of(objects, &book.rows, question.id, &landing)?;
         Ok(Facts {
             action: landing.action,
             lines: survey.lines,
-            people: people(objects, book, question, &landing, &listing)?,
+            people: people(objects, book, question, &landing, (&survey, &listing))?,
             witnesses: book.court().policy.witnesses(name, listing.paths()),
             patch: survey.patch,
             policy: proposed_policy(objects, book, name, &listing)?,
@@ -76,7 +79,7 @@ impl Session<'_> {
         let default = self.book.lane(&self.book.site().default_branch).ok().and_then(|lane| commit(&lane.head));
         let commits = commit(new).and_then(|tip| objects.range(&tip, commit(old).or(default).as_ref().as_slice()).ok());
         let tag = Some(new.clone()).filter(|new| commit(new).is_some_and(|commit| commit != *new));
-        let each = |id: ObjectId| contributions(objects, &self.book, &id, &[]).unwrap_or_default();
+        let each = |id: ObjectId| contributions(objects, &self.book, &id).unwrap_or_default();
         // A rollback brings no commit, but whoever is known to have pushed its target is behind it all the same.
         let movers = pushers(&self.book, new.as_str(), &[]).into_iter().flatten();
         commits.into_iter().flatten().chain(tag).flat_map(each).chain(movers).collect()
@@ -112,13 +115,13 @@ fn people(
     book: &Book,
     question: &Question,
     landing: &Landing,
-    listing: &Listing,
+    (survey, listing): (&Survey, &Listing),
 ) -> Result<BTreeSet<Contribution>> {
     let mut people: BTreeSet<_> = pushers(book, question.id.as_str(), &[])?.collect();
     let Some(candidate) = landing.candidate.present() else { return Ok(people) };
     let (tags, tip) = objects.peel(candidate)?;
     if !tags.is_empty() {
-        people.extend(contributions(objects, book, candidate, &[])?);
+        people.extend(contributions(objects, book, candidate)?);
     }
     let (court, name) = (book.court(), &question.request.name);
     let rules = court.policy.rules.iter().filter(|rule| rule.names(name.as_str()));
@@ -133,17 +136,26 @@ fn people(
             unreviewed.push((on, objects.range(&tip, &known)?.into_iter().collect()));
         }
     }
+    let held_by = |commit: &ObjectId| -> Vec<RefName> {
+        unreviewed.iter().filter(|(_, commits)| !commits.contains(commit)).map(|(on, _)| (*on).clone()).collect()
+    };
+    for ((part, who), places) in &survey.named {
+        let holders: BTreeSet<_> = places.iter().map(|place| listing.commits.get(*place).map(held_by)).collect();
+        people.extend(holders.into_iter().map(|on| Contribution {
+            who: who.clone(),
+            part: *part,
+            on: on.unwrap_or_default(),
+        }));
+    }
     for commit in &listing.commits {
-        let on: Vec<RefName> =
-            unreviewed.iter().filter(|(_, commits)| !commits.contains(commit)).map(|(on, _)| (*on).clone()).collect();
-        people.extend(contributions(objects, book, commit, &on)?);
+        people.extend(pushers(book, commit.as_str(), &held_by(commit))?);
     }
     Ok(people)
 }
 
-fn contributions(objects: &Objects, book: &Book, id: &ObjectId, on: &[RefName]) -> Result<Vec<Contribution>> {
-    let named = objects.people(id)?.into_iter().map(|(part, who)| Contribution { who, part, on: on.to_vec() });
-    Ok(named.chain(pushers(book, id.as_str(), on)?).collect())
+fn contributions(objects: &Objects, book: &Book, id: &ObjectId) -> Result<Vec<Contribution>> {
+    let named = objects.people(id)?.into_iter().map(|(part, who)| Contribution { who, part, on: Vec::new() });
+    Ok(named.chain(pushers(book, id.as_str(), &[])?).collect())
 }
 
 fn pushers(book: &Book, id: &str, on: &[RefName]) -> Result<impl Iterator<Item = Contribution>> {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::Gate;
 use super::charter::Decree;
+use super::survey::Survey;
 use crate::error::{Code, Error, Result};
 use crate::git::Repo;
 use crate::judge::{Lane, Listing};
@@ -120,7 +121,7 @@ impl Session<'_> {
                 super::inbox::keep_attachments(book, request, attachments)?;
                 // A request that cannot land goes back to its requester now, not after someone has read it.
                 let (ticket, head) = (book.ticket(signed.id())?, book.lane(&request.name)?.head);
-                super::landing(&repo.objects, &book.question(&ticket, &head))?;
+                Survey::landing(&repo.objects, &book.rows, &book.question(&ticket, &head))?;
             }
             Ok(seq)
         })?;

@@ -1,13 +1,15 @@
 //! The costly facts of a request, which its object ids alone decide. They are read once, and not again by the second
 //! hook or for an approval of the same move.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::git::{Landing, Objects};
-use crate::judge::Listing;
-use crate::ledger::{Record, Rows};
-use crate::statement::Digest;
+use crate::judge::{Listing, Part};
+use crate::ledger::{Question, Record, Rows};
+use crate::statement::{Action, Digest};
 
 /// Of the landing that was last looked at for a request. `listing` and `marks` are blobs.
 #[derive(Clone, Serialize, Deserialize)]
@@ -17,30 +19,46 @@ pub(super) struct Survey {
     pub marks: Digest,
     pub lines: u64,
     pub patch: Digest,
+    /// Each part and email that its commits name, and the places in the listing of those that do.
+    pub named: Vec<((Part, String), Vec<usize>)>,
 }
 
 impl Record for Survey {
-    const KIND: &str = "survey";
+    /// It is only a cache, so its name changes with what it holds.
+    const KIND: &str = "survey-2";
 }
 
 impl Survey {
     pub fn of(objects: &Objects, rows: &Rows, request: &Digest, landing: &Landing) -> Result<(Self, Listing)> {
-        let Landing { action, old, candidate, new, base } = landing;
-        let key =
-            Digest::of(format!("{action} {old} {candidate} {new} {}", base.as_ref().map_or("", |id| id.as_str())));
-        if let Some(survey) = rows.get::<Self>(request.as_str())?.filter(|survey| survey.landing == key) {
-            return Ok((Self::clone(&survey), rows.json_blob(&survey.listing)?));
+        if let Some(survey) = Self::kept(rows, request, landing)? {
+            let listing = rows.json_blob(&survey.listing)?;
+            return Ok((survey, listing));
         }
         let (listing, found) = objects.survey(landing)?;
+        let mut named: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (place, commit) in listing.commits.iter().enumerate() {
+            objects.people(commit)?.into_iter().for_each(|person| named.entry(person).or_default().push(place));
+        }
         let survey = Self {
-            landing: key,
+            landing: key(landing),
             listing: rows.put_json_blob(&listing)?,
             marks: rows.put_json_blob(&found.marks)?,
             lines: found.lines,
             patch: found.patch,
+            named: named.into_iter().collect(),
         };
         rows.put(request.as_str(), survey.clone());
         Ok((survey, listing))
+    }
+
+    /// As [`super::landing`], without walking again from a candidate that was found to be on top of this same head.
+    pub fn landing(objects: &Objects, rows: &Rows, question: &Question) -> Result<Landing> {
+        let (old, new) = (question.old.clone(), question.request.candidate.clone());
+        let forward = Landing { action: Action::Promote, base: Some(old.clone()), old, candidate: new.clone(), new };
+        match Self::kept(rows, question.id, &forward)?.is_some() && objects.has(&forward.candidate) {
+            true => super::observe::land(objects, question, forward),
+            false => super::landing(objects, question),
+        }
     }
 
     /// Saves in `rows` what a rehearsal has read for `request`.
@@ -55,4 +73,13 @@ impl Survey {
         }
         Ok(())
     }
+
+    fn kept(rows: &Rows, request: &Digest, landing: &Landing) -> Result<Option<Self>> {
+        Ok(rows.get::<Self>(request.as_str())?.filter(|survey| survey.landing == key(landing)).as_deref().cloned())
+    }
+}
+
+fn key(landing: &Landing) -> Digest {
+    let Landing { action, old, candidate, new, base } = landing;
+    Digest::of(format!("{action} {old} {candidate} {new} {}", base.as_ref().map_or("", |id| id.as_str())))
 }

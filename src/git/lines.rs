@@ -1,9 +1,12 @@
 //! The changed lines of one file, from its two blobs and nothing else: no attribute or diff driver has a say.
 
-use git2::{DiffOptions, Patch};
+use std::path::Path;
+
+use git2::{Blob, DiffOptions, Patch};
 use serde::Serialize;
 
 use super::Objects;
+use super::objects::oid;
 use crate::error::Result;
 use crate::judge::{Change, Version};
 use crate::text::hides;
@@ -36,6 +39,11 @@ pub struct Line {
     pub text: Vec<u8>,
 }
 
+enum Side<'a> {
+    Blob(Blob<'a>),
+    Text(Vec<u8>),
+}
+
 impl Objects {
     pub fn diff(&self, change: &Change, context: u32) -> Result<FileDiff> {
         let size = |version: &Option<Version>| {
@@ -44,22 +52,32 @@ impl Objects {
         let (old, new) = (size(&change.old)?, size(&change.new)?);
         let mut content = Content::Opaque { old, new };
         if old.max(new) <= MAX_TEXT_BYTES {
-            let (old, new) = (self.content(&change.old)?, self.content(&change.new)?);
+            // The new one goes first: a push sends it as a delta, and reading that leaves the old one in libgit2's cache.
+            let (new, old) = (self.side(&change.new)?, self.side(&change.old)?);
             // One NUL does not stop a shell from running a script, so it must not stop a reviewer from reading it.
             let binary =
                 |bytes: &[u8]| bytes.contains(&0) && !bytes.starts_with(b"#!") && std::str::from_utf8(bytes).is_err();
-            if !binary(if new.is_empty() { &old } else { &new }) {
+            if !binary(if new.bytes().is_empty() { old.bytes() } else { new.bytes() }) {
                 content = Content::Lines(lines(&old, &new, context)?);
             }
         }
         Ok(FileDiff { change: change.clone(), content })
     }
 
-    fn content(&self, version: &Option<Version>) -> Result<Vec<u8>> {
-        match version {
-            Some(version) if is_submodule(version) => Ok(format!("Subproject commit {}\n", version.id).into_bytes()),
-            Some(version) => self.read(&version.id),
-            None => Ok(Vec::new()),
+    fn side(&self, version: &Option<Version>) -> Result<Side<'_>> {
+        Ok(match version {
+            Some(version) if is_submodule(version) => Side::Text(format!("Subproject commit {}\n", version.id).into()),
+            Some(version) => Side::Blob(self.store.find_blob(oid(&version.id))?),
+            None => Side::Text(Vec::new()),
+        })
+    }
+}
+
+impl Side<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Blob(blob) => blob.content(),
+            Self::Text(text) => text,
         }
     }
 }
@@ -126,7 +144,7 @@ impl Line {
     /// The unified diff of two texts.
     pub fn between(old: &[u8], new: &[u8]) -> Result<Vec<Self>> {
         super::configure();
-        lines(old, new, 3)
+        lines(&Side::Text(old.to_vec()), &Side::Text(new.to_vec()), 3)
     }
 }
 
@@ -140,9 +158,15 @@ fn is_submodule(version: &Version) -> bool {
     version.mode == "160000"
 }
 
-fn lines(old: &[u8], new: &[u8], context: u32) -> Result<Vec<Line>> {
-    let patch =
-        Patch::from_buffers(old, None, new, None, Some(DiffOptions::new().force_text(true).context_lines(context)))?;
+fn lines(old: &Side, new: &Side, context: u32) -> Result<Vec<Line>> {
+    let mut options = DiffOptions::new();
+    // With an empty path, libgit2 looks up no attribute.
+    let (options, path) = (Some(options.force_text(true).context_lines(context)), Some(Path::new("")));
+    let patch = match (old, new) {
+        // Given only their bytes, it would spend longer on finding their ids than on comparing them.
+        (Side::Blob(old), Side::Blob(new)) => Patch::from_blobs(old, path, new, path, options),
+        _ => Patch::from_buffers(old.bytes(), path, new.bytes(), path, options),
+    }?;
     let mut lines = Vec::new();
     for index in 0..patch.num_hunks() {
         let (hunk, count) = patch.hunk(index)?;

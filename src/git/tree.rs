@@ -82,8 +82,12 @@ impl<'a> TreeDiff<'a> {
             (old.as_ref().map_or(&[][..], |tree| tree.data()), new.as_ref().map_or(&[][..], |tree| tree.data()));
         let mut previous: Option<Entry> = None;
         loop {
-            let (left, right) = (first(old, id_bytes, folder)?, first(new, id_bytes, folder)?);
+            let right = first(new, id_bytes, folder)?;
+            // Most entries are in both trees, and need be parsed only once.
+            let same = right.filter(|entry| old.starts_with(&new[..entry.len()]));
+            let left = if same.is_some() { same } else { first(old, id_bytes, folder)? };
             let (left, right) = match (left, right) {
+                pair if same.is_some() => pair,
                 (None, None) => return Ok(()),
                 (Some(one), Some(other)) => match one.order(&other) {
                     Ordering::Less => (left, None),
@@ -100,8 +104,7 @@ impl<'a> TreeDiff<'a> {
                     return Err(damaged(folder));
                 }
             }
-            let differs = left.map(|entry| (entry.mode, entry.id)) != right.map(|entry| (entry.mode, entry.id));
-            let Some(entry) = right.or(left).filter(|_| differs) else { continue };
+            let Some(entry) = right.or(left).filter(|_| same.is_none()) else { continue };
             if right.is_some() && (matches!(entry.name, b"" | b"." | b"..") || entry.name.contains(&b'/')) {
                 return Err(damaged(folder));
             }
