@@ -47,7 +47,7 @@ impl Replica {
     /// Verifies a whole ledger, and keeps nothing once dropped.
     pub fn temporary(source: Source, checks: &Checks) -> Result<Self> {
         let folder = disk::private_folder()?;
-        let store = Store::create_replica(&folder.path().join(FILE))?;
+        let store = Store::create_draft(&folder.path().join(FILE))?;
         extend(&store, source, checks, None)?;
         Ok(Self { store, resumed_after: 0, _lock: None, _folder: Some(folder) })
     }
@@ -86,7 +86,7 @@ impl Replica {
         for leftover in [draft.clone(), journal(&draft)] {
             let _ = fs::remove_file(leftover);
         }
-        extend(&Store::create_replica(&draft)?, Source::Published(published), &checks, Some(tip))?;
+        extend(&Store::create_draft(&draft)?, Source::Published(published), &checks, Some(tip))?;
         fs::rename(&draft, &path).context(failed)?;
         Ok(Self { store: Store::create_replica(&path)?, resumed_after: 0, _lock: Some(lock), _folder: None })
     }

@@ -96,6 +96,10 @@ impl Gate {
             Ok(report)
         })?;
         self.publish_and_clear(repo, &taken)?;
+        // A command that has just signed and fetched notices a millisecond less than a plain push does.
+        if !report.statements.is_empty() {
+            self.store.tidy();
+        }
         Ok(report)
     }
 

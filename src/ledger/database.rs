@@ -32,6 +32,9 @@ pub trait Database: Send {
     /// Returns once what was written is on disk.
     fn commit(&self) -> Result<()>;
 
+    /// Does now any upkeep that would soon fall to a commit. Outside a transaction only.
+    fn tidy(&self) {}
+
     /// Does nothing outside a transaction.
     fn roll_back(&self);
 

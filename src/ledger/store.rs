@@ -29,6 +29,11 @@ impl Store {
         Self::in_database(Sqlite::create(path, "PRAGMA cache_size = -32768")?, true)
     }
 
+    /// A replica that is thrown away unless it is finished, and so needs no journal on disk to survive a crash.
+    pub fn create_draft(path: &Path) -> Result<Self> {
+        Self::in_database(Sqlite::create(path, "PRAGMA cache_size = -32768; PRAGMA journal_mode = MEMORY")?, true)
+    }
+
     /// `create`: makes the tables if there are none.
     pub fn connect(address: &Address, create: bool) -> Result<Self> {
         Self::in_database(Postgres::connect(address)?, create)
@@ -60,6 +65,11 @@ impl Store {
     /// A steady view, which holds back no writer.
     pub fn read(&self) -> Result<Transaction<'_>> {
         self.database.transaction(Access::Read)
+    }
+
+    /// Does now any upkeep that would soon fall to a commit. Outside a transaction only.
+    pub fn tidy(&self) {
+        self.database.tidy();
     }
 
     /// Claims a piece of work against every other process that uses this store, on any machine.

@@ -194,3 +194,13 @@ fn the_listener_stops_reading_an_endless_body_at_each_routes_limit() {
     }
     world.land(&world.propose("a", "1"));
 }
+
+#[test]
+fn the_log_that_each_hook_must_read_stays_short() {
+    crate::harness::postgres::Ledger::only_sqlite();
+    let world = World::new();
+    (0..12).for_each(|n| world.land(&world.propose("a", &n.to_string())));
+    let bytes = world.path("shop.git/countersign/ledger.sqlite-wal").metadata().unwrap().len();
+    assert!(bytes < 400 << 10, "{bytes}");
+    assert_eq!(world.entries("landed").len(), 12);
+}

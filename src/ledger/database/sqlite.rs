@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
@@ -14,7 +15,7 @@ use super::{Access, Database, LOCK_PATIENCE, Row, Value, failure};
 use crate::error::{Context, Result};
 
 /// Every hook is a new process, which reads the whole write-ahead log on opening; so the log is kept short.
-const LOG_BYTES: u64 = 256 << 10;
+const LOG_PAGES: i64 = 64;
 
 pub struct Sqlite {
     connection: Connection,
@@ -43,12 +44,13 @@ impl Sqlite {
     }
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
+        configure();
         let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags).map_err(|cause| failure(path.display(), cause))?;
         let database = Self { connection, path: path.to_owned(), locks: RefCell::default() };
         database.sql(|db| {
             db.busy_timeout(LOCK_PATIENCE)?;
-            // A commit is on disk once the log is synced. Moving the log into the database can wait for `LOG_BYTES`.
+            // A commit is on disk once the log is synced. Moving the log into the database can wait for `LOG_PAGES`.
             db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
             db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
         })?;
@@ -56,13 +58,17 @@ impl Sqlite {
     }
 
     /// The commit before it is already durable, so a failure here loses nothing and the next commit tries again.
-    fn shorten_log(&self) {
-        let mut log = self.path.clone().into_os_string();
-        log.push("-wal");
-        if std::fs::metadata(log).is_ok_and(|log| log.len() > LOG_BYTES)
-            && self.connection.busy_timeout(Duration::ZERO).is_ok()
-        {
-            let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+    ///
+    /// The file keeps its length, because writing over its blocks takes half as long to sync as adding new ones.
+    fn shorten_log(&self, most: i64) {
+        let pages = self.connection.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.get::<_, i64>(1));
+        if pages.is_ok_and(|pages| pages > most) && self.connection.busy_timeout(Duration::ZERO).is_ok() {
+            // Only a write starts the log afresh, and the next process would not know that it may.
+            let _ = self
+                .batch("PRAGMA journal_size_limit = 1048576; PRAGMA wal_checkpoint(RESTART); BEGIN IMMEDIATE")
+                .and_then(|()| self.set_version(self.version()?))
+                .and_then(|()| self.batch("COMMIT"));
+            self.roll_back();
             let _ = self.connection.busy_timeout(LOCK_PATIENCE);
         }
     }
@@ -100,8 +106,12 @@ impl Database for Sqlite {
 
     fn commit(&self) -> Result<()> {
         self.batch("COMMIT")?;
-        self.shorten_log();
+        self.shorten_log(LOG_PAGES);
         Ok(())
+    }
+
+    fn tidy(&self) {
+        self.shorten_log(LOG_PAGES / 3);
     }
 
     fn roll_back(&self) {
@@ -141,6 +151,18 @@ impl Database for Sqlite {
             verdict => Err(failure(self.path.display(), verdict)),
         }
     }
+}
+
+/// A hook reads a dozen pages and exits, so SQLite is to take memory as it needs it, and to keep no count of that.
+fn configure() {
+    use rusqlite::ffi::{SQLITE_CONFIG_LOOKASIDE, SQLITE_CONFIG_MEMSTATUS, SQLITE_CONFIG_PAGECACHE, sqlite3_config};
+    static ONCE: Once = Once::new();
+    // SAFETY: each takes these arguments, and `Once` holds back every other connection until they are set.
+    ONCE.call_once(|| unsafe {
+        sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+        sqlite3_config(SQLITE_CONFIG_LOOKASIDE, 0, 0);
+        sqlite3_config(SQLITE_CONFIG_PAGECACHE, std::ptr::null_mut::<u8>(), 0, 0);
+    });
 }
 
 impl rusqlite::ToSql for Value<'_> {
