@@ -116,7 +116,7 @@ impl<'a> Court<'a> {
                 involved.insert(name.clone(), "requested it".to_owned());
             }
         }
-        for principal in &self.policy.principals {
+        for principal in self.policy.principals.iter() {
             let keys = principal.keys.iter().map(|key| key.id.as_str());
             let mut known_as = principal.emails.iter().chain(&principal.accounts).map(String::as_str).chain(keys);
             if let Some((who, part)) = known_as.find_map(|who| parts.get_key_value(who)) {

@@ -61,7 +61,8 @@ impl Record for Target {
     const KIND: &str = "target";
 }
 impl Record for Policy {
-    const KIND: &str = "policy";
+    /// It is only a cache, so its name changes with what it holds.
+    const KIND: &str = "policy-2";
     const SHARED: bool = true;
 }
 

@@ -3,6 +3,7 @@
 mod edit;
 mod parse;
 mod pattern;
+mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use edit::{Enrolment, enrol, template};
 pub use pattern::Pattern;
+pub use roster::Roster;
 
 use crate::error::spelled;
 use crate::statement::{Action, KeyId, Proof, RefName};
@@ -26,7 +28,7 @@ pub const DEFAULT_EXPIRY: SignedDuration = SignedDuration::from_hours(8);
 /// A policy that [`Policy::parse`] accepted. Its JSON form is a cache that loads faster than TOML.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Policy {
-    pub principals: Vec<Principal>,
+    pub principals: Roster,
     pub rules: Vec<Rule>,
 }
 

@@ -55,12 +55,14 @@ impl Pattern {
     }
 
     fn literal_start(&self) -> &str {
-        &self.text[..self.text.find(['*', '?', '[', '{']).unwrap_or(self.text.len())]
+        let wild = self.text.bytes().position(|byte| matches!(byte, b'*' | b'?' | b'[' | b'{'));
+        &self.text[..wild.unwrap_or(self.text.len())]
     }
 
     /// `**/` also matches nothing at all, so its slash is no part of this.
     fn literal_end(&self) -> &str {
-        self.text.rsplit(['*', '?', ']', '}']).next().unwrap_or_default().trim_start_matches('/')
+        let wild = self.text.bytes().rposition(|byte| matches!(byte, b'*' | b'?' | b']' | b'}'));
+        self.text[wild.map_or(0, |at| at + 1)..].trim_start_matches('/')
     }
 }
 

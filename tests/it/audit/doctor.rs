@@ -172,7 +172,7 @@ fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
             |world| {
                 edit_tables(
                     world,
-                    "UPDATE records SET value = replace(value, '\"agent\"', '\"human\"') WHERE key LIKE 'policy/%'",
+                    "UPDATE records SET value = replace(value, 'heads/release', 'heads/other') WHERE key LIKE 'policy%'",
                 )
             },
             "is not what its entries add up to",
