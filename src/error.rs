@@ -27,6 +27,15 @@ impl Error {
         }
     }
 
+    /// Prints it for a person, and returns the status to exit with.
+    pub fn tell(&self) -> u8 {
+        match self {
+            Self::Refused(refusal) => eprintln!("{refusal}"),
+            Self::Usage(cause) | Self::Unknown(cause) => eprintln!("countersign: {}", visible(cause)),
+        }
+        self.exit_status()
+    }
+
     /// How it is told in JSON.
     pub fn document(&self) -> serde_json::Value {
         match self {

@@ -112,7 +112,7 @@ pub(super) fn enrol(repo: &Repo, gate: Option<&Path>, setup: &Setup) -> Result<E
     // A gate inside the repository is named relative to it, so that a copy never reaches the original's ledger.
     let setting: PathBuf = gate.folder().strip_prefix(repo.path()).unwrap_or(gate.folder()).into();
     repo.configure(GATE_SETTING, &setting.to_string_lossy())?;
-    let installed = install(repo, &std::env::current_exe().context("cannot find this program")?)?;
+    let installed = install(repo, &crate::program::whole()?)?;
     gate.session(repo, &Timestamp::now, &[], |_| Ok(()))?;
     gate.publish_whole(repo)?;
     enrolled.notes.splice(0..0, installed);

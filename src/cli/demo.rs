@@ -134,7 +134,7 @@ impl Stage<'_> {
 
     /// Nothing of the user's own git configuration or keys reaches the story.
     fn command(&self, line: &str) -> Result<Command> {
-        let program = std::env::current_exe().context("cannot find this program")?;
+        let program = crate::program::whole()?;
         let mut command = Command::new("sh");
         command.arg("-c").arg(format!("countersign() {{ \"$0\" \"$@\"; }}; {line}")).arg(program);
         command.current_dir(self.root.join(Path::new(self.folder))).stdin(Stdio::null()).env_clear();

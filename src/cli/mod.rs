@@ -31,29 +31,21 @@ pub use args::Cli;
 use args::Command;
 use output::Output;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::gate::Gate;
 use crate::hook::Stub;
 use crate::statement::Decision;
-use crate::text::visible;
 
 pub fn main() -> ExitCode {
     if let Some(stub) = Stub::running() {
-        return stub.run().map_or_else(|failure| tell(&failure), |()| ExitCode::SUCCESS);
+        return stub.run(Gate::of).into();
     }
     let cli = Cli::parse();
     let output = Output { json: cli.json, color: cli.color, pager: !cli.no_pager };
     let Err(failure) = run(cli.command, &output) else { return ExitCode::SUCCESS };
-    let status = tell(&failure);
+    let status = failure.tell();
     let _ = output.result(&failure.document(), String::new);
-    status
-}
-
-fn tell(failure: &Error) -> ExitCode {
-    match failure {
-        Error::Refused(refusal) => eprintln!("{refusal}"),
-        Error::Usage(cause) | Error::Unknown(cause) => eprintln!("countersign: {}", visible(cause)),
-    }
-    failure.exit_status().into()
+    status.into()
 }
 
 fn run(command: Command, output: &Output) -> Result<()> {
@@ -90,7 +82,7 @@ fn run(command: Command, output: &Output) -> Result<()> {
         Command::RotateKey(args) => operations::rotate_key(&args, output),
         Command::MoveGate(args) => move_gate::move_gate(&args, output),
         Command::Notify(args) => admin::notify(args, output),
-        Command::Hook { hook, shared } => crate::hook::run(hook, shared),
+        Command::Hook { hook, shared } => crate::hook::run(hook, shared, Gate::of),
         Command::Completions(args) => manual::completions(&args),
         Command::Man(args) => manual::man(&args, output),
         Command::Demo => demo::play(output),

@@ -47,7 +47,7 @@ pub(super) fn running(repo: &Repo) -> Result<Found> {
     Ok(Found::Sound(format!("git runs {}, and the gate answered from each", paths.join(" and "))))
 }
 
-/// Runs the stub on a line that the gate refuses before it opens the ledger. Under another name it finds no chained hook.
+/// Runs the stub on a line that the gate refuses before it writes anything. Under another name it finds no chained hook.
 fn misanswers(repo: &Repo, stub: &Path) -> Result<Option<String>> {
     let folder = disk::private_folder()?;
     let alias = folder.path().join("stub");

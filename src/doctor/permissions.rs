@@ -92,7 +92,9 @@ fn guarded(gate: &Gate, repo: &Repo) -> Result<Vec<(PathBuf, bool)>> {
         let stub = placement(repo, *hook)?.path;
         let text = std::fs::read_to_string(&stub).unwrap_or_default();
         let program = text.lines().find_map(|line| shlex::split(line.strip_prefix("countersign=")?)?.pop());
-        paths.extend(program.map(PathBuf::from).into_iter().chain(stub.parent().map(Path::to_owned)));
+        let first = text.strip_prefix("#!").and_then(|rest| rest.split_whitespace().next());
+        paths.extend(program.as_deref().into_iter().chain(first).map(PathBuf::from));
+        paths.extend(stub.parent().map(Path::to_owned));
         paths.extend([stub.with_extension("chained"), stub]);
     }
     let own: BTreeSet<PathBuf> = paths.into_iter().map(|path| path.components().collect()).collect();

@@ -59,7 +59,7 @@ impl Gate {
             fs::File::options().create(true).append(true).mode(0o600).open(&ledger).context(&failed)?;
             permit(&ledger, 0o660)?;
         }
-        let gate = Self::at(&folder.canonicalize().context(&failed)?, Store::create)?;
+        let gate = Self::at(&folder.canonicalize().context(&failed)?, Store::create, super::connect)?;
         if group.is_some() && gate.is_shared() && gate.homes()?.is_empty() {
             // The node was made before it was known whose pushes would use it.
             let files = [KEY_FILE, URL_FILE, NODE_FILE].map(|name| folder.join(name));

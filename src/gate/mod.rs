@@ -47,6 +47,8 @@ use crate::ledger::database::Address;
 pub const GATE_SETTING: &str = "countersign.gate";
 const LEDGER_FILE: &str = "ledger.sqlite";
 
+type Connector = fn(&Address) -> Result<Store>;
+
 pub struct Gate {
     folder: PathBuf,
     /// Empty unless its ledger is, or once was, in PostgreSQL.
@@ -58,14 +60,19 @@ pub struct Gate {
 impl Gate {
     /// `place` is its folder, or the `postgres://` URL of its ledger.
     pub fn open(place: &Path) -> Result<Self> {
-        Self::at(place, Store::open)
+        Self::at(place, Store::open, connect)
     }
 
     /// The gate that `init` gave to `repo`.
     pub fn of(repo: &Repo) -> Result<Self> {
+        Self::of_with(repo, connect)
+    }
+
+    /// As [`Self::of`], for a program that has no client of PostgreSQL: `postgres` says what happens instead.
+    pub fn of_with(repo: &Repo, postgres: Connector) -> Result<Self> {
         let ungated = || Error::Unknown(format!("{} has no gate: run `countersign init` on it", repo.path().display()));
         share_with_group(repo)?;
-        Self::open(&repo.path().join(repo.setting(GATE_SETTING)?.ok_or_else(ungated)?))
+        Self::at(&repo.path().join(repo.setting(GATE_SETTING)?.ok_or_else(ungated)?), Store::open, postgres)
     }
 
     pub fn folder(&self) -> &Path {
@@ -75,6 +82,10 @@ impl Gate {
     pub fn store(&self) -> &Store {
         &self.store
     }
+}
+
+fn connect(address: &Address) -> Result<Store> {
+    Store::connect(address, false)
 }
 
 /// The repository's group, if that may write to it, as under `core.sharedRepository`.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::charter::Home;
-use super::{Gate, KEY_FILE, LEDGER_FILE, nonce};
+use super::{Connector, Gate, KEY_FILE, LEDGER_FILE, nonce};
 use crate::disk::{self, Mode};
 use crate::error::{Context, Error, Result};
 use crate::ledger::database::Address;
@@ -125,11 +125,10 @@ impl Gate {
     }
 
     /// `place` is a gate's folder, or a database that has one node on this machine.
-    pub(super) fn at(place: &Path, sqlite: fn(&Path) -> Result<Store>) -> Result<Self> {
+    pub(super) fn at(place: &Path, sqlite: fn(&Path) -> Result<Store>, postgres: Connector) -> Result<Self> {
         let address = typed_address(place)?;
         let (is_typed, address) = (address.is_some(), address.map_or_else(|| address_in(place), |it| Ok(Some(it)))?);
-        let store =
-            address.as_ref().map_or_else(|| sqlite(&place.join(LEDGER_FILE)), |it| Store::connect(it, false))?;
+        let store = address.as_ref().map_or_else(|| sqlite(&place.join(LEDGER_FILE)), postgres)?;
         let folder = if is_typed { own_folder(&store)? } else { Some(place.to_owned()) };
         let folder = folder.ok_or_else(|| {
             Error::Usage("this account has no node of that gate here: run `countersign init` with this --gate".into())

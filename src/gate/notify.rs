@@ -94,7 +94,7 @@ impl Gate {
 
     pub(super) fn wake_notifier(&self, book: &Book) -> Result<()> {
         if book.rows.get::<Receiver>("")?.is_some() {
-            let mut command = Command::new(std::env::current_exe().unwrap_or_default());
+            let mut command = Command::new(crate::program::whole().unwrap_or_default());
             command.args(["notify", "--repository", book.site().repository.as_str(), "--gate"]).arg(&self.folder);
             // git waits for whatever holds the hook's pipes. If this cannot start, the messages stay due.
             let child =

@@ -6,7 +6,10 @@ mod install;
 mod pusher;
 mod stub;
 
+use std::mem::ManuallyDrop;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use jiff::Timestamp;
 
@@ -15,9 +18,10 @@ pub use input::read as read_updates;
 pub use install::{Placement, install, is_ours, placement};
 pub use stub::Stub;
 
-use crate::error::{Error, Result, spelled};
+use crate::error::{Context, Error, Result, spelled};
 use crate::gate::{GATE_SETTING, Gate, Push};
 use crate::git::Repo;
+use crate::program;
 use crate::text::visible;
 
 spelled! {
@@ -27,11 +31,36 @@ spelled! {
     }
 }
 
+/// Opens a repository's gate.
+pub type Opener = fn(&Repo) -> Result<Gate>;
+
+/// All of `countersign-hook`. It leaves to `countersign` a ledger in PostgreSQL, and every push if that is of another
+/// release, so that no upgrade can leave an old gate running.
+pub fn main() -> u8 {
+    match Stub::running() {
+        Some(stub) if program::whole().is_ok_and(|whole| program::is_this_release(&whole)) => {
+            stub.run(|repo| Gate::of_with(repo, |_| hand_over()))
+        }
+        _ => hand_over().unwrap_or_else(|failure| Error::from(failure.into_refusal()).tell()),
+    }
+}
+
+/// Returns only if it fails.
+fn hand_over<T>() -> Result<T> {
+    let whole = program::whole()?;
+    // Under another name, this program would start itself for ever.
+    let cause = match whole.canonicalize().ok() == std::env::current_exe().ok() {
+        true => std::io::Error::other("it is a copy of countersign-hook, which must have that name"),
+        false => Command::new(&whole).args(std::env::args_os().skip(1)).exec(),
+    };
+    Err(cause).context(format_args!("cannot run the gate's program {}", whole.display()))
+}
+
 /// `shared`: the hook also serves repositories that have no gate, and lets their pushes through.
-pub fn run(hook: Hook, shared: bool) -> Result<()> {
+pub fn run(hook: Hook, shared: bool, open: Opener) -> Result<()> {
     keep_freed_memory();
     let git_dir = std::env::var_os("GIT_DIR").map_or_else(|| PathBuf::from("."), PathBuf::from);
-    receive(hook, &git_dir, shared).map_err(|failure| {
+    receive(hook, &git_dir, shared, open).map_err(|failure| {
         let refusal = failure.into_refusal();
         if hook == Hook::PreReceive && std::env::var_os("GL_PROTOCOL").is_some_and(|protocol| protocol == "web") {
             // GitLab's web interface shows only the lines that are marked so.
@@ -50,15 +79,18 @@ fn keep_freed_memory() {
     };
 }
 
-fn receive(hook: Hook, git_dir: &Path, shared: bool) -> Result<()> {
-    let mut repo = Repo::open(git_dir)?;
+fn receive(hook: Hook, git_dir: &Path, shared: bool, open: Opener) -> Result<()> {
+    // The process is about to end, which frees what libgit2 has read faster than libgit2 would.
+    let mut repo = ManuallyDrop::new(Repo::open(git_dir)?);
     if shared && repo.setting(GATE_SETTING)?.is_none() {
         return Ok(());
     }
+    // This may hand over to another program, which must find the input unread.
+    let gate = open(&repo);
     let namespace = std::env::var_os("GIT_NAMESPACE").unwrap_or_default();
     let updates = input::read(std::io::stdin().lock(), &namespace.to_string_lossy())?;
     let mut push = Push { updates, pusher: pusher::authenticated()?, arrivals: Vec::new() };
-    let gate = Gate::of(&repo)?;
+    let gate = gate?;
     if hook == Hook::PostReceive {
         return report(gate.after_push(&repo, &push, &Timestamp::now)?);
     }

@@ -1,4 +1,4 @@
-//! The file that git runs. Its `#!` line names this program, which saves each push the start of two shells.
+//! The file that git runs. Its `#!` line names our program, which saves each push the start of two shells.
 //!
 //! Below that line it is a shell script that does the same, and also runs the user's own hook.
 
@@ -6,9 +6,10 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::Hook;
 use super::install::is_executable;
-use crate::error::{Context, Result};
+use super::{Hook, Opener};
+use crate::error::Context;
+use crate::program;
 use crate::text::quoted;
 
 /// Kernels before Linux 5.1 cut a longer `#!` line short.
@@ -29,18 +30,21 @@ impl Stub {
         stubs.find(|stub| word == *stub.word())
     }
 
-    pub fn run(self) -> Result<()> {
+    /// Returns the status to exit with.
+    pub fn run(self, open: Opener) -> u8 {
         // The kernel passes the stub's path, and then what git passed to it.
         let script: Vec<_> = std::env::args_os().skip(2).collect();
-        if script.first().is_some_and(|path| is_chained(Path::new(path))) {
-            return Err(Command::new("/bin/sh").args(script).exec()).context("cannot run /bin/sh");
-        }
-        super::run(self.hook, self.shared)
+        let done = match script.first().is_some_and(|path| is_chained(Path::new(path))) {
+            true => Err(Command::new("/bin/sh").args(script).exec()).context("cannot run /bin/sh"),
+            false => super::run(self.hook, self.shared, open),
+        };
+        done.map_or_else(|failure| failure.tell(), |()| 0)
     }
 
     /// What the stub at `path` holds.
     pub(super) fn text(self, program: &str, path: &Path) -> String {
-        let direct = format!("#!{program} {}", self.word());
+        let quick = program::hook_beside(Path::new(program)).filter(|quick| is_executable(quick));
+        let direct = format!("#!{} {}", quick.as_deref().unwrap_or(Path::new(program)).display(), self.word());
         let fits = direct.len() <= MAX_FIRST_LINE && !program.contains(char::is_whitespace);
         let template = match self.hook {
             Hook::PreReceive => include_str!("../../hooks/pre-receive"),

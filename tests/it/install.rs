@@ -1,5 +1,6 @@
 //! `init`, and the main job on each kind of repository.
 
+mod programs;
 mod servers;
 mod sweep;
 

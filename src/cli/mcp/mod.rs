@@ -37,7 +37,7 @@ pub fn serve(args: McpArgs) -> Result<()> {
         eprintln!("countersign: waiting for an MCP client, which would usually start this itself; Ctrl-C ends it");
     }
     let commands = Commands {
-        program: std::env::current_exe().context("cannot find this program")?,
+        program: crate::program::whole()?,
         folder: args.folder,
         key: args.key.map(std::path::absolute).transpose().context("--key")?,
         remote: args.at.remote,

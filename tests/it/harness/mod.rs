@@ -22,6 +22,7 @@ pub use entry::Entry;
 pub use run::Run;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_countersign");
+pub const HOOK_BINARY: &str = env!("CARGO_BIN_EXE_countersign-hook");
 pub const MAIN: &str = "[[rules]]\nrefs = ['refs/heads/main', 'refs/heads/release/*', 'refs/tags/v*']\n";
 pub const POLICY: &str = ".countersign/policy.toml";
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use crate::harness::listener::eventually;
-use crate::harness::{BINARY, Run};
+use crate::harness::{BINARY, HOOK_BINARY, Run};
 
 const NOBODY: u32 = 65534;
 
@@ -37,6 +37,7 @@ impl Home {
         std::os::unix::fs::chown(home.folder.path(), Some(uid), Some(gid)).unwrap();
         home.sh("chmod 700 . && mkdir bin logins").ok();
         home.install(BINARY.into());
+        home.install(HOOK_BINARY.into());
         home
     }
 
