@@ -4,6 +4,7 @@ mod authorization;
 mod inspect;
 mod landing;
 mod lines;
+mod loose;
 mod objects;
 mod range;
 mod refs;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use git2::{ObjectType, OdbLookupFlags, Oid, Repository};
+use git2::{ObjectFormat, ObjectType, OdbLookupFlags, Oid, Repository};
 use serde::Serialize;
 
-use crate::error::{Code, Error, Refusal, Result};
+use crate::error::{Code, Context, Error, Refusal, Result};
 use crate::judge::Part;
 use crate::statement::ObjectId;
 
@@ -14,6 +14,8 @@ pub struct Objects {
     pub(super) store: Repository,
     git_dir: PathBuf,
     quarantine: Option<PathBuf>,
+    format: ObjectFormat,
+    sync: bool,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -37,7 +39,9 @@ pub struct TagInfo {
 impl Objects {
     pub(super) fn of(repository: &Repository) -> Result<Self> {
         let store = Repository::from_odb(repository.odb()?)?;
-        Ok(Self { store, git_dir: repository.path().to_owned(), quarantine: None })
+        let (git_dir, format) = (repository.commondir().to_owned(), repository.object_format());
+        let sync = repository.config()?.get_bool("core.fsyncObjectFiles").unwrap_or_default();
+        Ok(Self { store, git_dir, quarantine: None, format, sync })
     }
 
     /// The same objects, for another thread: libgit2 lets one at a time read from each opening.
@@ -192,7 +196,11 @@ impl Objects {
     }
 
     fn write(&self, kind: ObjectType, bytes: &[u8]) -> Result<ObjectId> {
-        Ok(ObjectId::from_git(self.store.odb()?.write(kind, bytes)?))
+        let id = Oid::hash_object_ext(kind, bytes, self.format)?;
+        let folder = self.git_dir.join("objects");
+        super::loose::write(&folder, id, kind, bytes, self.sync)
+            .context(format_args!("cannot write an object in {}", folder.display()))?;
+        Ok(ObjectId::from_git(id))
     }
 }
 
@@ -216,7 +224,8 @@ pub(super) fn email(ident: &str) -> String {
 }
 
 pub(super) fn oid(id: &ObjectId) -> Oid {
-    hex::decode(id.as_str()).ok().and_then(|bytes| Oid::from_bytes(&bytes).ok()).unwrap_or(Oid::ZERO_SHA1)
+    let format = if id.as_str().len() == 64 { ObjectFormat::Sha256 } else { ObjectFormat::Sha1 };
+    Oid::from_str_ext(id.as_str(), format).unwrap_or(Oid::ZERO_SHA1)
 }
 
 fn ident(signature: &git2::Signature) -> String {

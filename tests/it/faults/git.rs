@@ -132,3 +132,16 @@ fn a_lock_that_a_killed_command_left_in_the_clone_stops_no_later_one() {
     world.sh("touch -d '1 minute ago' .git/refs/countersign/remotes/origin/state.lock").ok();
     world.land(&world.propose("b", "2"));
 }
+
+#[test]
+fn git_reads_the_objects_that_the_gate_writes_whether_small_large_or_synced() {
+    for sync in [false, true] {
+        let world = World::new();
+        world.sh(&format!("git -C ../shop.git config core.fsyncObjectFiles {sync}; seq 100000 > ../evidence")).ok();
+        world.commit("a", "1");
+        world.land(&world.request("helper", &["--evidence", "../evidence"]));
+        world.sh("git -C ../shop.git fsck --strict --no-dangling").ok();
+        world.as_a_newcomer("verify");
+        assert_eq!(world.sh("find ../shop.git/objects -name 'tmp_*' -o -type f -perm /222 -o -size +400k").ok(), "");
+    }
+}
