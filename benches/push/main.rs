@@ -23,9 +23,10 @@ use stage::{Scenario, Stage};
 use timing::Times;
 
 const SMALL: Scenario =
-    Scenario { name: "small", flags: "", promotes: 10, principals: 0, rules: 0, repositories: 0, refs: 0 };
-const SCENARIOS: [Scenario; 5] = [
+    Scenario { name: "small", flags: "", pusher: "", promotes: 10, principals: 0, rules: 0, repositories: 0, refs: 0 };
+const SCENARIOS: [Scenario; 6] = [
     SMALL,
+    Scenario { name: "a server that names the pusher", pusher: "helper", ..SMALL },
     Scenario { name: "SHA-256 and reftable", flags: "--object-format=sha256 --ref-format=reftable", ..SMALL },
     Scenario { name: "100,000 promotes", promotes: 100_000, ..SMALL },
     Scenario {

@@ -16,6 +16,8 @@ pub struct Scenario {
     pub name: &'static str,
     /// For `git init`.
     pub flags: &'static str,
+    /// Whom the server says that it authenticated, if anyone.
+    pub pusher: &'static str,
     /// In the ledger before the first round.
     pub promotes: usize,
     /// These four are beside those of the smallest gate.
@@ -35,7 +37,8 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(scenario: &Scenario, shell_hook: &Path) -> Self {
-        let world = World::ungated(scenario.flags);
+        let mut world = World::ungated(scenario.flags);
+        world.env.push(("COUNTERSIGN_PUSHER".into(), scenario.pusher.into()));
         world.gate(&policy(&world, scenario));
         enrol_others(&world, scenario.repositories);
         let key = |name| (name, PrivateKey::from_openssh(world.read(&format!("keys/{name}"))).unwrap());
