@@ -1,29 +1,23 @@
 //! Reads the raw facts of a landing: its commits, their people, its paths and its lines.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::iter::from_fn;
 use std::panic::resume_unwind;
-
-use sha2::{Digest as _, Sha256};
+use std::sync::{Mutex, PoisonError};
 
 use super::objects::email;
 use super::range::too_large;
+use super::tally::{Edits, Inspection};
 use super::tree::TreeDiff;
-use super::{Content, Landing, Objects};
+use super::{Landing, Objects};
 use crate::error::Result;
-use crate::judge::{Change, Listing, MAX_PATHS, Marks, Part};
-use crate::statement::{Action, Digest, ObjectId};
+use crate::judge::{Change, Listing, MAX_PATHS, Part};
+use crate::statement::{Action, ObjectId};
 
-/// A file with more edits than this has one mark for them all.
-const MAX_MARKS_PER_FILE: usize = 1000;
-/// What a binary file counts as, so that `min_changed_lines` cannot be dodged with one.
-const BYTES_PER_LINE: usize = 80;
-
-/// What the lines of a change come to.
-pub struct Inspection {
-    pub lines: u64,
-    pub patch: Digest,
-    pub marks: Marks,
-}
+/// Up to so many commits and files together, a thread would cost more than it saves.
+const ONE_THREAD: usize = 16;
+/// How much may be held of the diffs that were read before their turn.
+const AHEAD_BYTES: usize = 4 << 20;
 
 impl Objects {
     pub fn listing(&self, landing: &Landing) -> Result<Listing> {
@@ -32,21 +26,33 @@ impl Objects {
         Ok(Listing { between: self.between(landing, &net, trees)?, ..net })
     }
 
-    /// [`Self::listing`] and [`Self::inspect`] at once: one core reads each commit's trees, and another the files.
+    /// [`Self::listing`] and [`Self::inspect`] at once. One core reads the files from the first. The other reads each
+    /// commit's trees, and then the files from the last, until the two meet.
     pub fn survey(&self, landing: &Landing) -> Result<(Listing, Inspection)> {
         let mut trees = TreeDiff::new(self);
         let net = self.net_listing(landing, &mut trees)?;
-        let (between, found) = std::thread::scope(|scope| {
-            // With one commit there is nothing to wait for, and a thread would cost more than it saves.
-            let other = (net.commits.len() > 1).then(|| self.reopen());
-            let inspect = |objects: &Self| objects.inspect_changes(&net.changes);
-            let other = other.map(|other| scope.spawn(move || inspect(&other?)));
-            let between = self.between(landing, &net, trees);
-            (between, other.map_or_else(|| inspect(self), |other| other.join().unwrap_or_else(|it| resume_unwind(it))))
-        });
-        let listing = Listing { between: between?, ..net };
-        let found = found?.passing(&listing.between);
-        Ok((listing, found))
+        let queue = Mutex::new(net.changes.iter());
+        let unread = || queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let forward = |objects: &Self| objects.tally(from_fn(|| unread().next()));
+        let (between, found) = std::thread::scope(|scope| -> Result<_> {
+            let other = (net.commits.len() + net.changes.len() > ONE_THREAD).then(|| self.reopen()).transpose()?;
+            let other = other.map(|other| scope.spawn(move || forward(&other)));
+            let between = self.between(landing, &net, trees).inspect_err(|_| *unread() = [].iter())?;
+            let (mut last, mut bytes) = (Vec::new(), 0);
+            for file in from_fn(|| unread().next_back()).map(|change| self.edits(change)) {
+                bytes += file.as_ref().map_or(AHEAD_BYTES, Edits::bytes);
+                last.push(file);
+                if bytes >= AHEAD_BYTES {
+                    break;
+                }
+            }
+            let first =
+                other.map_or_else(|| forward(self), |other| other.join().unwrap_or_else(|it| resume_unwind(it)));
+            let tally = last.into_iter().try_rfold(first?, |tally, file| file.map(|file| tally.with(file)))?;
+            let found = tally.passing(&between);
+            Ok((between, found))
+        })?;
+        Ok((Listing { between, ..net }, found))
     }
 
     /// The net change between two commits or tags.
@@ -66,7 +72,7 @@ impl Objects {
     }
 
     pub fn inspect(&self, listing: &Listing) -> Result<Inspection> {
-        Ok(self.inspect_changes(&listing.changes)?.passing(&listing.between))
+        Ok(self.tally(listing.changes.iter())?.passing(&listing.between))
     }
 
     /// All but what lies between.
@@ -105,56 +111,4 @@ impl Objects {
         }
         Ok(between.into_iter().collect())
     }
-
-    fn inspect_changes(&self, changes: &[Change]) -> Result<Inspection> {
-        let (mut lines, mut patch, mut marks) = (0, Sha256::new(), Marks::default());
-        for change in changes {
-            let path = change.path.as_bytes();
-            let modes = [&change.old, &change.new].map(|version| version.as_ref().map_or("", |version| &version.mode));
-            patch.update(format!("\0{}\0{}\0{}\0", change.path, modes[0], modes[1]));
-            marks.paths.insert(mark(&[path]));
-            marks.files.insert(file_mark(change));
-            // One line of context tells a moved line from the same edit, and survives any rebase that git finds clean.
-            let mut edits = Vec::new();
-            match self.diff(change, 1)?.content {
-                Content::Lines(diff) => {
-                    for line in diff.iter().filter(|line| line.sign != '@') {
-                        let sign = [line.sign as u8];
-                        [&sign[..], &line.text, b"\n"].iter().for_each(|part| patch.update(part));
-                        edits.extend(line.is_edit().then(|| mark(&[path, &sign, line.text.trim_ascii()])));
-                    }
-                    lines += edits.len();
-                }
-                Content::Opaque { old, new } => {
-                    patch.update(change.new.as_ref().map_or("", |version| version.id.as_str()));
-                    lines += old.max(new).div_ceil(BYTES_PER_LINE);
-                }
-            }
-            match edits.len() {
-                0 => edits.push(file_mark(change)),
-                1..=MAX_MARKS_PER_FILE => {}
-                _ => edits = vec![mark(&[&edits.iter().flat_map(|edit| edit.to_be_bytes()).collect::<Vec<u8>>()])],
-            }
-            marks.lines.extend(edits);
-        }
-        Ok(Inspection { lines: lines as u64, patch: Digest::finish(patch), marks })
-    }
-}
-
-impl Inspection {
-    fn passing(mut self, between: &[Change]) -> Self {
-        self.marks.passed = between.iter().map(file_mark).collect();
-        self
-    }
-}
-
-fn file_mark(change: &Change) -> u64 {
-    let (mode, id) = change.new.as_ref().map_or(("", ""), |version| (&version.mode, version.id.as_str()));
-    mark(&[change.path.as_bytes(), mode.as_bytes(), id.as_bytes()])
-}
-
-/// 48 bits, which any JSON reader keeps whole.
-fn mark(parts: &[&[u8]]) -> u64 {
-    let hash = parts.iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part).chain_update([0])).finalize();
-    hash[..6].iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte))
 }

@@ -8,14 +8,15 @@ mod loose;
 mod objects;
 mod range;
 mod refs;
+mod tally;
 mod tree;
 
 pub use authorization::with_authorization;
-pub use inspect::Inspection;
 pub use landing::Landing;
 pub use lines::{Content, FileDiff, Line};
 pub use objects::{CommitInfo, Objects, TagInfo};
 pub use refs::Repo;
+pub use tally::Inspection;
 
 use crate::error::Error;
 
