@@ -1,16 +1,19 @@
 //! What the approver and the pusher read.
 
+use regex_lite::Regex;
+
 use crate::harness::postgres::Ledger;
 use crate::harness::{MAIN, World};
 
 /// Ids, keys and times differ from run to run.
-fn steady() -> impl Drop {
-    let mut settings = insta::Settings::clone_current();
-    settings.add_filter(r"SHA256:\S{43}", "[key]");
-    settings.add_filter(r"\b[0-9a-f]{7,64}\b", "[id]");
-    settings.add_filter(r"\d{4}-\d\d-\d\dT[\d:]+Z", "[time]");
-    settings.add_filter(r"/\S+/shop\.git", "[path]");
-    settings.bind_to_scope()
+fn steady(text: String) -> String {
+    let changing = [
+        (r"SHA256:\S{43}", "[key]"),
+        (r"\b[0-9a-f]{7,64}\b", "[id]"),
+        (r"\d{4}-\d\d-\d\dT[\d:]+Z", "[time]"),
+        (r"/\S+/shop\.git", "[path]"),
+    ];
+    changing.iter().fold(text, |text, (pattern, by)| Regex::new(pattern).unwrap().replace_all(&text, *by).into())
 }
 
 #[test]
@@ -30,7 +33,7 @@ fn nothing_in_a_change_can_hide_from_its_reviewer() {
     for text in [&shown, &json, &world.cs("", &["list"]).ok(), &world.cs("", &["log"]).ok()] {
         assert!(!text.contains(['\x1b', '\r', '\u{202e}', '\u{200b}']), "{text}");
     }
-    let _steady = steady();
+    let shown = steady(shown);
     insta::assert_snapshot!(shown);
 }
 
@@ -158,7 +161,6 @@ fn each_refusal_names_its_cause_and_the_next_command() {
         let next = refusal.lines().last().unwrap();
         assert!(next.contains("`countersign ") || next.contains("`git "), "{refusal}");
     }
-    let said = said.join("\n\n");
-    let _steady = steady();
+    let said = steady(said.join("\n\n"));
     insta::assert_snapshot!(said);
 }
