@@ -25,8 +25,8 @@ pub const MAX_POLICY_BYTES: usize = 4 << 20;
 pub const ADMIN: &str = "admin";
 pub const DEFAULT_EXPIRY: SignedDuration = SignedDuration::from_hours(8);
 
-/// A policy that [`Policy::parse`] accepted. Its JSON form is a cache that loads faster than TOML.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// A policy that [`Policy::parse`] accepted.
+#[derive(Debug, Clone, Serialize)]
 pub struct Policy {
     pub principals: Roster,
     pub rules: Vec<Rule>,

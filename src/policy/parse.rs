@@ -6,9 +6,7 @@ use std::ops::Range;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{
-    DEFAULT_EXPIRY, Key, Kind, Land, MAX_POLICY_BYTES, Pattern, Policy, Principal, Roster, Rule, parse_duration,
-};
+use super::{DEFAULT_EXPIRY, Key, Kind, Land, MAX_POLICY_BYTES, Pattern, Policy, Principal, Rule, parse_duration};
 use crate::error::{Code, Refusal};
 use crate::statement::{Action, AnyKey, KeyId, Proof, RefName, Remote};
 use crate::text::{clip, hides, visible};
@@ -106,8 +104,7 @@ fn read(text: &str) -> Result<Policy, Fault> {
     }
     let mut owners = HashMap::new();
     let principals = file.principals.iter().map(|(name, table)| principal(name, table, &kinds, &mut owners));
-    let principals =
-        Roster::new(principals.collect::<Result<_, _>>()?).map_err(|cause| Fault(0..0, cause.to_string()))?;
+    let principals = principals.collect::<Result<_, _>>()?;
     let rules = file.rules.iter().map(|table| rule(table, &kinds)).collect::<Result<_, _>>()?;
     let policy = Policy { principals, rules };
     if policy.rules.is_empty() {

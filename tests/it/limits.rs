@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use countersign::statement::{Digest, MAX_ATTACHMENT_BYTES};
+use countersign::git::{Landing, Repo};
+use countersign::statement::{Action, Digest, MAX_ATTACHMENT_BYTES, ObjectId};
 use serde_json::{Value, json};
 
 use crate::harness::listener::{SECRET, signature};
@@ -203,4 +204,19 @@ fn the_log_that_each_hook_must_read_stays_short() {
     let bytes = world.path("shop.git/countersign/ledger.sqlite-wal").metadata().unwrap().len();
     assert!(bytes < 400 << 10, "{bytes}");
     assert_eq!(world.entries("landed").len(), 12);
+}
+
+#[test]
+fn files_that_are_read_from_both_ends_add_up_to_what_they_do_in_order() {
+    // The first takes one thread. The last is more than is read ahead.
+    for (files, width) in [(5, 10), (300, 10), (60, 200_000)] {
+        let world = World::ungated("");
+        world.sh(&format!("for n in $(seq {files}); do printf '%0{width}d\\n' $n > file$n; done")).ok();
+        let [old, new]: [ObjectId; 2] = [world.main(), world.commit("a", "1\n")].map(|id| id.parse().unwrap());
+        let landing = Landing { action: Action::Promote, base: Some(old.clone()), old, candidate: new.clone(), new };
+        let objects = Repo::open(&world.path("work/.git")).unwrap().objects;
+        let (listing, found) = objects.survey(&landing).unwrap();
+        let in_order = objects.inspect(&listing).unwrap();
+        assert_eq!((found.lines, found.patch, found.marks.lines), (files + 1, in_order.patch, in_order.marks.lines));
+    }
 }

@@ -68,17 +68,3 @@ fn a_summary_claims_only_what_was_verified() {
         assert_eq!(summary["subject"], json!([subject]));
     }
 }
-
-#[test]
-fn files_that_the_gate_read_from_both_ends_add_up_to_what_an_auditor_reads_in_order() {
-    // The second is more than the gate reads ahead.
-    for width in [10, 200_000] {
-        let world = World::new();
-        world.sh(&format!("for n in $(seq 60); do printf \"%0{width}d\\n\" $n > file$n; done")).ok();
-        world.commit("a", "1\n");
-        let id = world.request("helper", &[]);
-        world.land(&id);
-        assert_eq!(world.entries("request")[0]["facts"][0]["lines"], 61);
-        assert_eq!(world.verify(&["--json"]).json()["unexamined"], 0);
-    }
-}
