@@ -108,7 +108,6 @@ SECTIONS { .text.hooks : {
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$3end17h*
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$7end_map17h*
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$7end_seq17h*
-.text._ZN10serde_json3raw8RawValue10from_owned17h*
 .text._ZN10serde_json3raw8RawValue13from_borrowed17h*
 .text._ZN10serde_json3ser18format_escaped_str17h*
 .text._ZN10serde_json3ser27format_escaped_str_contents17h*
@@ -154,6 +153,7 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign6ledger4rows4Rows3get17h*
 .text._ZN11countersign6ledger4rows4Rows3new17h*
 .text._ZN11countersign6ledger4rows4Rows3set17h*
+.text._ZN11countersign6ledger4rows4Rows4blob17h*
 .text._ZN11countersign6ledger5queue49_$LT$impl$u20$countersign..ledger..book..Book$GT$6review17h*
 .text._ZN11countersign6ledger5store5Store5write17h*
 .text._ZN11countersign6ledger5store5Store6record17h*
@@ -164,6 +164,7 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign6ledger8database6sqlite6Sqlite5batch17h*
 .text._ZN11countersign6policy1_83_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..policy..Land$GT$11deserialize17h*
 .text._ZN11countersign6policy6Policy8protects17h*
+.text._ZN11countersign6policy6roster6Roster6unread17h*
 .text._ZN11countersign6policy7pattern7Pattern7matches17h*
 .text._ZN11countersign7program5whole17h*
 .text._ZN11countersign9statement3ids1_92_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..statement..ids..After$GT$11deserialize17h*
@@ -194,10 +195,12 @@ SECTIONS { .text.hooks : {
 .text._ZN3std3sys12thread_local6native4lazy20Storage$LT$T$C$D$GT$16get_or_init_slow17h*
 .text._ZN3std4path4Path4join17h*
 .text._ZN3std4sync4once4Once9call_once28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text._ZN3std6thread5local17LocalKey$LT$T$GT$15initialize_with17h*
 .text._ZN3std6thread5local17LocalKey$LT$T$GT$4with17h*
 .text._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut17h*
 .text._ZN4core3ptr103drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$countersign..statement..ids..Digest$GT$$GT$17h*
 .text._ZN4core3ptr103drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$countersign..ledger..database..Value$GT$$GT$$GT$17h*
+.text._ZN4core3ptr103drop_in_place$LT$std..sync..once_lock..OnceLock$LT$core..option..Option$LT$globset..GlobSet$GT$$GT$$GT$17h*
 .text._ZN4core3ptr122drop_in_place$LT$$u5b$core..result..Result$LT$countersign..gate..inbox..Outcome$C$countersign..error..Refusal$GT$$u5d$$GT$17h*
 .text._ZN4core3ptr124drop_in_place$LT$$u5b$$LP$alloc..rc..Rc$LT$str$GT$$C$alloc..vec..Vec$LT$countersign..statement..ids..Digest$GT$$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr137drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..rc..Rc$LT$str$GT$$C$alloc..vec..Vec$LT$countersign..statement..ids..Digest$GT$$RP$$GT$$GT$17h*
@@ -207,6 +210,7 @@ SECTIONS { .text.hooks : {
 .text._ZN4core3ptr42drop_in_place$LT$std..io..error..Error$GT$17h*
 .text._ZN4core3ptr44drop_in_place$LT$countersign..gate..Gate$GT$17h*
 .text._ZN4core3ptr45drop_in_place$LT$serde_json..value..Value$GT$17h*
+.text._ZN4core3ptr46drop_in_place$LT$countersign..policy..Rule$GT$17h*
 .text._ZN4core3ptr46drop_in_place$LT$std..io..stdio..StdinLock$GT$17h*
 .text._ZN4core3ptr49drop_in_place$LT$countersign..git..refs..Repo$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$countersign..gate..push..Push$GT$17h*
@@ -220,6 +224,7 @@ SECTIONS { .text.hooks : {
 .text._ZN4core3ptr52drop_in_place$LT$rusqlite..cache..StatementCache$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$rusqlite..cache..CachedStatement$GT$17h*
 .text._ZN4core3ptr54drop_in_place$LT$countersign..ledger..book..Header$GT$17h*
+.text._ZN4core3ptr54drop_in_place$LT$countersign..ledger..book..Parsed$GT$17h*
 .text._ZN4core3ptr55drop_in_place$LT$countersign..git..objects..Objects$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$countersign..gate..charter..Charter$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$countersign..gate..session..Session$GT$17h*
@@ -236,6 +241,8 @@ SECTIONS { .text.hooks : {
 .text._ZN4core3ptr66drop_in_place$LT$countersign..ledger..database..sqlite..Sqlite$GT$17h*
 .text._ZN4core3ptr67drop_in_place$LT$countersign..statement..predicates..Checkpoint$GT$17h*
 .text._ZN4core3ptr68drop_in_place$LT$alloc..vec..Vec$LT$serde_json..value..Value$GT$$GT$17h*
+.text._ZN4core3ptr69drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$u8$GT$$GT$$GT$17h*
+.text._ZN4core3ptr69drop_in_place$LT$alloc..vec..Vec$LT$countersign..policy..Rule$GT$$GT$17h*
 .text._ZN4core3ptr70drop_in_place$LT$alloc..vec..Vec$LT$std..ffi..os_str..OsString$GT$$GT$17h*
 .text._ZN4core3ptr71drop_in_place$LT$$u5b$countersign..statement..predicates..Move$u5d$$GT$17h*
 .text._ZN4core3ptr75drop_in_place$LT$alloc..vec..Vec$LT$countersign..gate..push..Update$GT$$GT$17h*
@@ -249,6 +256,7 @@ SECTIONS { .text.hooks : {
 .text._ZN4core3ptr79drop_in_place$LT$alloc..vec..Vec$LT$countersign..statement..ids..Remote$GT$$GT$17h*
 .text._ZN4core3ptr79drop_in_place$LT$core..option..Option$LT$countersign..ledger..rows..Row$GT$$GT$17h*
 .text._ZN4core3ptr80drop_in_place$LT$alloc..vec..Vec$LT$countersign..ledger..database..Value$GT$$GT$17h*
+.text._ZN4core3ptr81drop_in_place$LT$alloc..vec..Vec$LT$countersign..policy..pattern..Pattern$GT$$GT$17h*
 .text._ZN4core3ptr83drop_in_place$LT$$LP$alloc..string..String$C$countersign..ledger..rows..Row$RP$$GT$17h*
 .text._ZN4core3ptr87drop_in_place$LT$alloc..vec..Vec$LT$countersign..statement..lineage..Succession$GT$$GT$17h*
 .text._ZN4core3ptr90drop_in_place$LT$$u5b$alloc..vec..Vec$LT$countersign..ledger..database..Value$GT$$u5d$$GT$17h*
@@ -289,18 +297,18 @@ SECTIONS { .text.hooks : {
 .text._ZN5alloc11collections5btree6search91_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$Type$GT$$GT$14find_key_index17h*
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$13push_back_mut17h*
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4grow17h*
+.text._ZN5alloc2rc11Rc$LT$T$GT$19allocate_for_layout17h*
 .text._ZN5alloc2rc11Rc$LT$T$GT$3new17h*
 .text._ZN5alloc2rc15Rc$LT$T$C$A$GT$15unwrap_or_clone17h*
 .text._ZN5alloc2rc15Rc$LT$T$C$A$GT$9drop_slow17h*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$14extend_trusted17h*
-.text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16into_boxed_slice17h*
 .text._ZN5alloc3vec9into_iter21IntoIter$LT$T$C$A$GT$32forget_allocation_drop_remaining17h*
 .text._ZN5alloc4sync16Arc$LT$T$C$A$GT$9drop_slow17h*
 .text._ZN5alloc5boxed16Box$LT$T$C$A$GT$13new_uninit_in17h*
 .text._ZN5alloc6borrow12Cow$LT$B$GT$10into_owned17h*
 .text._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
+.text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$10deallocate17h*
 .text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
-.text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
 .text._ZN62_$LT$countersign..hook..Hook$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN68_$LT$serde_json..read..StrRead$u20$as$u20$serde_json..read..Read$GT$9parse_str17h*
@@ -312,7 +320,6 @@ SECTIONS { .text.hooks : {
 .text._ZN70_$LT$std..ffi..os_str..OsString$u20$as$u20$git2..util..IntoCString$GT$13into_c_string17h*
 .text._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
 .text._ZN72_$LT$countersign..ledger..book..Header$u20$as$u20$core..clone..Clone$GT$5clone17h*
-.text._ZN76_$LT$serde_json..raw..BoxedFromString$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
 .text._ZN80_$LT$serde_core..de..impls..StringVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
 .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed12has_next_key17h*
 .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed17h*
@@ -321,7 +328,6 @@ SECTIONS { .text.hooks : {
 .text._ZN80_$LT$serde_json..de..SeqAccess$LT$R$GT$$u20$as$u20$serde_core..de..SeqAccess$GT$17next_element_seed17h*
 .text._ZN80_$LT$serde_json..value..de..KeyClassifier$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
 .text._ZN82_$LT$git2..commit..ParentIds$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-.text._ZN83_$LT$countersign..policy..roster..Roster$u20$as$u20$serde_core..de..Deserialize$GT$11deserialize17h*
 .text._ZN83_$LT$countersign..statement..ids..RefName$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
 .text._ZN84_$LT$countersign..statement..ids..ObjectId$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
 .text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
@@ -1105,6 +1111,7 @@ SECTIONS { .text.hooks : {
 .text.sqlite3_busy_timeout
 .text.sqlite3_clear_bindings
 .text.sqlite3_close
+.text.sqlite3_column_blob
 .text.sqlite3_column_bytes
 .text.sqlite3_column_count
 .text.sqlite3_column_int64
@@ -1151,6 +1158,7 @@ SECTIONS { .text.hooks : {
 .text.sqlite3_threadsafe
 .text.sqlite3_uri_boolean
 .text.sqlite3_uri_parameter
+.text.sqlite3_value_blob
 .text.sqlite3_value_bytes
 .text.sqlite3_value_int64
 .text.sqlite3_value_text
@@ -1523,7 +1531,6 @@ SECTIONS { .text.hooks : {
 .text._ZN77_$LT$$u5b$$RF$str$u3b$$u20$N$u5d$$u20$as$u20$alloc..string..SpecExtendStr$GT$16spec_extend_into17h*
 .text._ZN78_$LT$ssh_key..signature..Signature$u20$as$u20$ssh_encoding..encode..Encode$GT$11encoded_len17h*
 .text._ZN79_$LT$alloc..vec..drain..Drain$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-.text._ZN79_$LT$countersign..policy..roster..Roster$u20$as$u20$core..ops..deref..Deref$GT$5deref17h*
 .text._ZN79_$LT$countersign..statement..predicates..Move$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN7ssh_key6public8key_data7KeyData15encode_key_data17h*
 .text._ZN7ssh_key6public8key_data7KeyData20encoded_key_data_len17h*
@@ -1571,13 +1578,16 @@ SECTIONS { .text.hooks : {
 .text._tr_stored_block
 .text.allocateBtreePage
 .text.balance
+.text.balance_nonroot
 .text.btreeGetUnusedPage
 .text.btreeOverwriteCell
 .text.btreeOverwriteContent
+.text.cellSizePtrNoPayload
 .text.cellSizePtrTableLeaf
 .text.cmp_old_ref
 .text.codeExprOrVector
 .text.columnIsGoodIndexCandidate.*
+.text.computeCellSize
 .text.computeLimitRegisters
 .text.config_file_iterator
 .text.config_file_snapshot
@@ -1713,6 +1723,8 @@ SECTIONS { .text.hooks : {
 .text.packed_write
 .text.packfile_unpack_compressed
 .text.packref_cmp
+.text.pageFreeArray
+.text.pageInsertArray
 .text.pagerPlaybackSavepoint
 .text.ranged_convert
 .text.refdb_fs_backend__delete_tail
