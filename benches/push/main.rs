@@ -17,8 +17,10 @@ mod stage;
 mod timing;
 
 use std::path::Path;
+use std::process::Command;
 
 use gittuf::Gittuf;
+use harness::{BINARY, HOOK_BINARY, Run};
 use stage::{Scenario, Stage};
 use timing::Times;
 
@@ -47,8 +49,12 @@ fn main() {
     if !peers.exists() {
         return println!("SKIPPED: ../shared/peers is absent");
     }
+    // As on a server. The file that the linker wrote lies in memory in smaller pieces, and takes longer to map.
+    let installed = tempfile::tempdir().unwrap();
+    Run::of(Command::new("install").args([BINARY, HOOK_BINARY]).arg(installed.path())).ok();
+    let (program, shell_hook) = (installed.path().join("countersign"), peers.join("bash-pre-receive"));
     let scenarios = SCENARIOS.iter().filter(|scenario| scenario.name == SMALL.name || wanted(scenario.name));
-    let mut stages: Vec<Stage> = scenarios.map(|each| Stage::new(each, &peers.join("bash-pre-receive"))).collect();
+    let mut stages: Vec<Stage> = scenarios.map(|each| Stage::new(each, &program, &shell_hook)).collect();
     let mut gittuf = wanted("gittuf").then(|| Gittuf::new(&peers.join("gittuf-history"))).flatten();
     rustix::fs::sync();
     for round in 0..rounds {

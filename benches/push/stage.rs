@@ -8,7 +8,7 @@ use countersign::git::Repo;
 use jiff::{SignedDuration, Timestamp};
 use ssh_key::PrivateKey;
 
-use super::harness::{BINARY, MAIN, World};
+use super::harness::{BINARY, MAIN, Run, World};
 use super::history::History;
 use super::timing::Times;
 
@@ -36,10 +36,12 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(scenario: &Scenario, shell_hook: &Path) -> Self {
+    /// `program` is the installed one.
+    pub fn new(scenario: &Scenario, program: &Path, shell_hook: &Path) -> Self {
         let mut world = World::ungated(scenario.flags);
         world.env.push(("COUNTERSIGN_PUSHER".into(), scenario.pusher.into()));
         world.gate(&policy(&world, scenario));
+        Run::of(world.command(program.to_str().unwrap()).args(["init", "../shop.git"])).ok();
         enrol_others(&world, scenario.repositories);
         let key = |name| (name, PrivateKey::from_openssh(world.read(&format!("keys/{name}"))).unwrap());
         History::of(world.path("shop.git"), ["helper", "bob", "carol"].map(key), SignedDuration::ZERO)
