@@ -3,56 +3,65 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::iter::from_fn;
 use std::panic::resume_unwind;
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Mutex, PoisonError};
 
 use super::objects::email;
 use super::range::too_large;
 use super::tally::{Edits, Inspection};
-use super::tree::TreeDiff;
+use super::tree::{Tell, TreeDiff};
 use super::{Landing, Objects};
 use crate::error::Result;
 use crate::judge::{Change, Listing, MAX_PATHS, Part};
 use crate::statement::{Action, ObjectId};
 
-/// Up to so many commits and files together, a thread would cost more than it saves.
+/// Up to so many files, a thread would cost more than it saves.
 const ONE_THREAD: usize = 16;
 /// How much may be held of the diffs that were read before their turn.
 const AHEAD_BYTES: usize = 4 << 20;
 
 impl Objects {
     pub fn listing(&self, landing: &Landing) -> Result<Listing> {
-        let mut trees = TreeDiff::new(self);
-        let net = self.net_listing(landing, &mut trees)?;
-        Ok(Listing { between: self.between(landing, &net, trees)?, ..net })
+        self.list(landing, &mut |_| ())
     }
 
-    /// [`Self::listing`] and [`Self::inspect`] at once. One core reads the files from the first. The other reads each
-    /// commit's trees, and then the files from the last, until the two meet.
+    /// [`Self::listing`] and [`Self::inspect`] at once. One core reads the files from the first, as they are found. The
+    /// other reads the trees, and then the files from the last, until the two meet.
     pub fn survey(&self, landing: &Landing) -> Result<(Listing, Inspection)> {
-        let mut trees = TreeDiff::new(self);
-        let net = self.net_listing(landing, &mut trees)?;
-        let queue = Mutex::new(net.changes.iter());
-        let unread = || queue.lock().unwrap_or_else(PoisonError::into_inner);
-        let forward = |objects: &Self| objects.tally(from_fn(|| unread().next()));
-        let (between, found) = std::thread::scope(|scope| -> Result<_> {
-            let other = (net.commits.len() + net.changes.len() > ONE_THREAD).then(|| self.reopen()).transpose()?;
-            let other = other.map(|other| scope.spawn(move || forward(&other)));
-            let between = self.between(landing, &net, trees).inspect_err(|_| *unread() = [].iter())?;
-            let (mut last, mut bytes) = (Vec::new(), 0);
-            for file in from_fn(|| unread().next_back()).map(|change| self.edits(change)) {
+        let places = Mutex::new(0..usize::MAX);
+        let unread = || places.lock().unwrap_or_else(PoisonError::into_inner);
+        let forward = |objects: &Self, found: Receiver<Change>| {
+            objects.tally(found.into_iter().take_while(|_| unread().next().is_some()))
+        };
+        std::thread::scope(|scope| {
+            let (finder, found) = channel();
+            let (mut found, mut other, mut count) = (Some(found), None, 0);
+            let listing = self.list(landing, &mut |change| {
+                let _ = finder.send(change.clone());
+                count += 1;
+                if let Some(found) = found.take_if(|_| count > ONE_THREAD) {
+                    let objects = self.reopen();
+                    other = Some(scope.spawn(move || forward(&objects?, found)));
+                }
+            });
+            drop(finder);
+            unread().end = listing.as_ref().map_or(0, |listing| listing.changes.len());
+            let (listing, mut last, mut bytes) = (listing?, Vec::new(), 0);
+            for file in from_fn(|| unread().next_back()).map(|place| self.edits(&listing.changes[place])) {
                 bytes += file.as_ref().map_or(AHEAD_BYTES, Edits::bytes);
                 last.push(file);
                 if bytes >= AHEAD_BYTES {
                     break;
                 }
             }
-            let first =
-                other.map_or_else(|| forward(self), |other| other.join().unwrap_or_else(|it| resume_unwind(it)));
-            let tally = last.into_iter().try_rfold(first?, |tally, file| file.map(|file| tally.with(file)))?;
-            let found = tally.passing(&between);
-            Ok((between, found))
-        })?;
-        Ok((Listing { between, ..net }, found))
+            let first = match other {
+                Some(other) => other.join().unwrap_or_else(|panic| resume_unwind(panic))?,
+                None => found.map(|found| forward(self, found)).transpose()?.unwrap_or_default(),
+            };
+            let tally = last.into_iter().try_rfold(first, |tally, file| file.map(|file| tally.with(file)))?;
+            let found = tally.passing(&listing.between);
+            Ok((listing, found))
+        })
     }
 
     /// The net change between two commits or tags.
@@ -75,8 +84,8 @@ impl Objects {
         Ok(self.tally(listing.changes.iter())?.passing(&listing.between))
     }
 
-    /// All but what lies between.
-    fn net_listing(&self, landing: &Landing, trees: &mut TreeDiff) -> Result<Listing> {
+    /// `tell` hears of each file of the net change.
+    fn list(&self, landing: &Landing, tell: Tell) -> Result<Listing> {
         if landing.action == Action::Delete {
             return Ok(Listing::default());
         }
@@ -85,8 +94,10 @@ impl Objects {
         let commits = self.range(&tip, head.as_ref().or(landing.base.as_ref()).as_slice())?;
         let dropped =
             head.filter(|_| landing.action == Action::Rewrite).map(|head| self.range(&head, &[&tip])).transpose()?;
-        let changes = trees.changes(landing.base.as_ref(), Some(&self.peel(&landing.new)?.1))?;
-        Ok(Listing { commits, dropped: dropped.unwrap_or_default(), changes, between: Vec::new() })
+        let mut trees = TreeDiff::new(self);
+        let changes = trees.telling(landing.base.as_ref(), Some(&self.peel(&landing.new)?.1), tell)?;
+        let net = Listing { commits, dropped: dropped.unwrap_or_default(), changes, between: Vec::new() };
+        Ok(Listing { between: self.between(landing, &net, trees)?, ..net })
     }
 
     /// What the commits did that the net change does not show.

@@ -1,5 +1,7 @@
 //! What the lines of a change come to: their count, their digest, and the marks by which a denial knows them again.
 
+use std::borrow::Borrow;
+
 use sha2::{Digest as _, Sha256};
 
 use super::{Content, Objects};
@@ -36,8 +38,8 @@ pub(super) struct Tally {
 }
 
 impl Objects {
-    pub(super) fn tally<'a>(&self, mut changes: impl Iterator<Item = &'a Change>) -> Result<Tally> {
-        changes.try_fold(Tally::default(), |tally, change| Ok(tally.with(self.edits(change)?)))
+    pub(super) fn tally(&self, mut changes: impl Iterator<Item = impl Borrow<Change>>) -> Result<Tally> {
+        changes.try_fold(Tally::default(), |tally, change| Ok(tally.with(self.edits(change.borrow())?)))
     }
 
     pub(super) fn edits(&self, change: &Change) -> Result<Edits> {

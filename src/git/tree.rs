@@ -19,6 +19,8 @@ const MAX_STEPS: usize = 10 * MAX_PATHS;
 /// Long names would do the same with few paths.
 const MAX_NAME_BYTES: usize = 128 << 20;
 
+pub(super) type Tell<'a> = &'a mut dyn FnMut(&Change);
+
 pub(super) struct TreeDiff<'a> {
     objects: &'a Objects,
     steps: usize,
@@ -39,10 +41,15 @@ impl<'a> TreeDiff<'a> {
 
     /// Between two commits, in git's order of paths. No renames are looked for: both sides of one are listed.
     pub fn changes(&mut self, old: Option<&ObjectId>, new: Option<&ObjectId>) -> Result<Vec<Change>> {
+        self.telling(old, new, &mut |_| ())
+    }
+
+    /// As [`Self::changes`], and `tell` hears of each as soon as it is found.
+    pub fn telling(&mut self, old: Option<&ObjectId>, new: Option<&ObjectId>, tell: Tell) -> Result<Vec<Change>> {
         let tree = |commit: &ObjectId| self.objects.store.find_commit(oid(commit)).map(|commit| commit.tree_id());
         let (old, new) = (old.map(tree).transpose()?, new.map(tree).transpose()?);
         let mut changes = Vec::new();
-        self.descend("", 0, old, new, &mut changes)?;
+        self.descend("", 0, old, new, &mut changes, tell)?;
         Ok(changes)
     }
 
@@ -68,6 +75,7 @@ impl<'a> TreeDiff<'a> {
         old: Option<Oid>,
         new: Option<Oid>,
         changes: &mut Vec<Change>,
+        tell: Tell,
     ) -> Result<()> {
         if depth > MAX_DEPTH {
             return Err(too_large(MAX_DEPTH, "nested folders"));
@@ -129,6 +137,7 @@ impl<'a> TreeDiff<'a> {
                     left.map(id).transpose()?,
                     right.map(id).transpose()?,
                     changes,
+                    tell,
                 )?;
             } else {
                 let version = |entry: Entry| {
@@ -137,11 +146,9 @@ impl<'a> TreeDiff<'a> {
                         id: ObjectId::from_git(id),
                     })
                 };
-                changes.push(Change {
-                    path,
-                    old: left.map(version).transpose()?,
-                    new: right.map(version).transpose()?,
-                });
+                let change = Change { path, old: left.map(version).transpose()?, new: right.map(version).transpose()? };
+                tell(&change);
+                changes.push(change);
             }
         }
     }
