@@ -1,8 +1,6 @@
 //! The costly facts of a request, which its object ids alone decide. They are read once, and not again by the second
 //! hook or for an approval of the same move.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -35,17 +33,13 @@ impl Survey {
             return Ok((survey, listing));
         }
         let (listing, found) = objects.survey(landing)?;
-        let mut named: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (place, commit) in listing.commits.iter().enumerate() {
-            objects.people(commit)?.into_iter().for_each(|person| named.entry(person).or_default().push(place));
-        }
         let survey = Self {
             landing: key(landing),
             listing: rows.put_json_blob(&listing)?,
             marks: rows.put_json_blob(&found.marks)?,
             lines: found.lines,
             patch: found.patch,
-            named: named.into_iter().collect(),
+            named: objects.named(&listing.commits)?.into_iter().collect(),
         };
         rows.put(request.as_str(), survey.clone());
         Ok((survey, listing))

@@ -1,6 +1,6 @@
 //! Reads the raw facts of a landing: its commits, their people, its paths and its lines.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::iter::from_fn;
 use std::panic::resume_unwind;
 use std::sync::mpsc::{Receiver, channel};
@@ -12,9 +12,11 @@ use super::tally::{Edits, Inspection};
 use super::tree::{Tell, TreeDiff};
 use super::{Landing, Objects};
 use crate::error::Result;
-use crate::judge::{Change, Listing, MAX_PATHS, Part};
+use crate::judge::{Change, Listing, MAX_COMMITS, MAX_PATHS, Part};
 use crate::statement::{Action, ObjectId};
 
+/// Authors, committers and trailers. A small pack can repeat a trailer billions of times.
+const MAX_MENTIONS: usize = 10 * MAX_COMMITS;
 /// Up to so many files, a thread would cost more than it saves.
 const ONE_THREAD: usize = 16;
 /// How much may be held of the diffs that were read before their turn.
@@ -78,6 +80,20 @@ impl Objects {
             }
             (tags, _) => tags.iter().map(|tag| (Part::Tagger, email(&tag.tagger))).collect(),
         })
+    }
+
+    /// Each part and email in `commits`, and the places of those that have it.
+    pub fn named(&self, commits: &[ObjectId]) -> Result<BTreeMap<(Part, String), Vec<usize>>> {
+        let (mut named, mut mentions) = (BTreeMap::<_, Vec<_>>::new(), 0);
+        for (place, commit) in commits.iter().enumerate() {
+            let people = self.people(commit)?;
+            mentions += people.len();
+            if mentions > MAX_MENTIONS {
+                return Err(too_large(MAX_MENTIONS, "mentions of people over all its commits"));
+            }
+            people.into_iter().for_each(|person| named.entry(person).or_default().push(place));
+        }
+        Ok(named)
     }
 
     pub fn inspect(&self, listing: &Listing) -> Result<Inspection> {

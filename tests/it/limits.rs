@@ -220,3 +220,13 @@ fn files_that_are_read_from_both_ends_add_up_to_what_they_do_in_order() {
         assert_eq!((found.lines, found.patch, found.marks.lines), (files + 1, in_order.patch, in_order.marks.lines));
     }
 }
+
+#[test]
+fn a_small_push_cannot_mention_people_without_end() {
+    let world = World::new();
+    world
+        .sh("{ echo Many; echo; yes 'Co-authored-by: a' | head -n 100000; } > ../message
+             for n in $(seq 10); do git commit -q --allow-empty -F ../message; done")
+        .ok();
+    assert!(world.capped("countersign request").refused("too-large").contains("1000000 mentions of people"));
+}
