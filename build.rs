@@ -14,7 +14,9 @@ const LIBRARIES: [(&str, &str); 7] =
 
 fn main() -> Result<()> {
     let mut source = DefaultHasher::new();
-    for path in ["Cargo.lock", "hooks", "src"].map(Path::new).into_iter().filter(|path| path.exists()) {
+    for path in
+        ["Cargo.lock", "Cargo.toml", "build.rs", "hooks", "src"].map(Path::new).into_iter().filter(|path| path.exists())
+    {
         println!("cargo::rerun-if-changed={}", path.display());
         hash(path, &mut source)?;
     }

@@ -27,10 +27,11 @@ pub const NOTE: Note = Note {
 
 /// Where `countersign` is, whichever of the two is running.
 pub fn whole() -> Result<PathBuf> {
-    let running = std::env::current_exe().context("cannot find this program")?;
-    // Linux adds words to the name of a program that was replaced as it ran.
-    let is_hook = running.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(HOOK.as_bytes()));
-    Ok(if is_hook { running.with_file_name(WHOLE) } else { running })
+    // A `#!` line gives the hook its own path, even in a chroot that has no `/proc`.
+    match std::env::args_os().next().map(PathBuf::from).filter(|started| started.ends_with(HOOK)) {
+        Some(hook) => Ok(hook.with_file_name(WHOLE)),
+        None => std::env::current_exe().context("cannot find this program"),
+    }
 }
 
 /// Where `countersign-hook` would have to be, to stand in for `whole`.

@@ -49,7 +49,7 @@ pub fn main() -> u8 {
 fn hand_over<T>() -> Result<T> {
     let whole = program::whole()?;
     // Under another name, this program would start itself for ever.
-    let cause = match whole.canonicalize().ok() == std::env::current_exe().ok() {
+    let cause = match std::env::current_exe().is_ok_and(|own| whole.canonicalize().is_ok_and(|whole| whole == own)) {
         true => std::io::Error::other("it is a copy of countersign-hook, which must have that name"),
         false => Command::new(&whole).args(std::env::args_os().skip(1)).exec(),
     };

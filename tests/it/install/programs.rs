@@ -80,3 +80,15 @@ fn the_quick_program_under_the_others_name_says_so() {
         world.sh("timeout 20 ../bin/countersign --version").fails(3, "it is a copy of countersign-hook");
     }
 }
+
+#[test]
+fn a_push_lands_in_a_jail_that_has_no_proc() {
+    let world = gated_by(&[BINARY, HOOK_BINARY]);
+    let jailed = |command: &str| world.sh(&format!("unshare -rm sh -ec 'mount -t tmpfs none /proc; {command}'"));
+    if jailed("true").status != 0 {
+        return crate::harness::skip("no mount can be made here");
+    }
+    world.approve("bob", &world.propose("a", "1")).ok();
+    jailed("git push -q origin HEAD:main").ok();
+    assert_eq!(world.entries("landed").len(), 1);
+}
