@@ -50,7 +50,7 @@ impl<'s> Rows<'s> {
     }
 
     pub fn get<T: Record>(&self, key: &str) -> Result<Option<Rc<T>>> {
-        let key = format!("{}/{key}", T::KIND);
+        let key = full_key::<T>(key);
         if let Some(row) = self.records.borrow().get(&key) {
             return Ok(row.value.clone().and_then(|value| (value as Rc<dyn Any>).downcast().ok()));
         }
@@ -66,7 +66,7 @@ impl<'s> Rows<'s> {
 
     /// The keys that start with `prefix`, in order.
     pub fn keys<T: Record>(&self, prefix: &str) -> Result<Vec<String>> {
-        let prefix = format!("{}/{prefix}", T::KIND);
+        let prefix = full_key::<T>(prefix);
         let stored = self.store.map(|store| store.keys(self.scope_of(T::SHARED), &prefix)).transpose()?;
         let mut keys: BTreeSet<String> = stored.into_iter().flatten().collect();
         for (key, row) in self.records.borrow().range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix))
@@ -125,10 +125,14 @@ impl<'s> Rows<'s> {
     }
 
     fn set<T: Record>(&self, key: &str, value: Option<Rc<dyn Stored>>) {
-        self.records.borrow_mut().insert(format!("{}/{key}", T::KIND), Row { value, shared: T::SHARED, changed: true });
+        self.records.borrow_mut().insert(full_key::<T>(key), Row { value, shared: T::SHARED, changed: true });
     }
 
     fn scope_of(&self, shared: bool) -> &str {
         if shared { "" } else { &self.scope }
     }
+}
+
+fn full_key<T: Record>(key: &str) -> String {
+    [T::KIND, "/", key].concat()
 }

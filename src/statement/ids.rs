@@ -1,19 +1,22 @@
 //! Ids, ref names, remotes and digests: each its own type, parsed once at the edge.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Visitor;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
 use crate::text::{clip, hides, quoted};
 
+/// Most of the ledger's state is such text, and each judgment copies it; so a copy shares its bytes.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $what:literal, $valid:expr) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[serde(try_from = "String")]
-        pub struct $name(String);
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Arc<str>);
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -21,20 +24,24 @@ macro_rules! checked_text {
             }
         }
 
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                let valid: fn(&str) -> bool = $valid;
-                if valid(&text) { Ok(Self(text)) } else { Err(format!("`{}` is not {}", clip(&text, 100), $what)) }
-            }
-        }
-
         impl FromStr for $name {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                text.to_owned().try_into()
+                let valid: fn(&str) -> bool = $valid;
+                if valid(text) { Ok(Self(text.into())) } else { Err(format!("`{}` is not {}", clip(text, 100), $what)) }
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.0)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_str(Parser(PhantomData))
             }
         }
 
@@ -75,11 +82,11 @@ impl Digest {
     }
 
     pub fn finish(hasher: Sha256) -> Self {
-        Self(hex::encode(hasher.finalize()))
+        Self(in_hex(&hasher.finalize()))
     }
 
     pub fn zero() -> Self {
-        Self("0".repeat(64))
+        Self(in_hex(&[0; 32]))
     }
 
     pub fn short(&self) -> &str {
@@ -89,7 +96,7 @@ impl Digest {
 
 impl ObjectId {
     pub fn from_git(id: git2::Oid) -> Self {
-        Self(hex::encode(id.as_bytes()))
+        Self(in_hex(id.as_bytes()))
     }
 
     pub fn is_zero(&self) -> bool {
@@ -150,26 +157,47 @@ impl Remote {
 
 impl After {
     pub fn entry(seq: u64, digest: &Digest) -> Self {
-        Self(format!("entry:{seq}:{digest}"))
+        Self(format!("entry:{seq}:{digest}").into())
     }
 
     pub fn of_move(id: &Digest) -> Self {
-        Self(format!("move:{id}"))
+        Self(format!("move:{id}").into())
     }
 }
 
 impl KeyId {
     pub(super) fn of_hash(base64: &str) -> Self {
-        Self(format!("SHA256:{base64}"))
+        Self(format!("SHA256:{base64}").into())
     }
 
     pub fn of(key: &ssh_key::public::KeyData) -> Self {
-        Self(key.fingerprint(ssh_key::HashAlg::Sha256).to_string())
+        Self(key.fingerprint(ssh_key::HashAlg::Sha256).to_string().into())
     }
 }
 
+struct Parser<T>(PhantomData<T>);
+
+impl<T: FromStr<Err = String>> Visitor<'_> for Parser<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
+fn in_hex(hash: &[u8]) -> Arc<str> {
+    let digits = &mut [0; 64][..2 * hash.len()];
+    hex::encode_to_slice(hash, digits).expect("there are two digits for each byte");
+    str::from_utf8(digits).expect("digits are text").into()
+}
+
+/// It does not branch on each digit, which no processor could predict.
 fn is_hex(text: &str) -> bool {
-    text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    text.bytes().fold(true, |all, byte| all & (byte.is_ascii_digit() | (b'a'..=b'f').contains(&byte)))
 }
 
 fn is_word(text: &str) -> bool {
@@ -183,6 +211,20 @@ fn is_ref_name(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_id_holds_only_lower_case_hex_whether_it_is_typed_or_in_json() {
+        for (place, letter) in (0..64).flat_map(|place| ('\0'..='\x7f').map(move |letter| (place, letter))) {
+            let text = format!("{}{letter}{}", "0".repeat(place), "f".repeat(63 - place));
+            let is_digit = "0123456789abcdef".contains(letter);
+            assert_eq!(text.parse::<Digest>().is_ok(), is_digit, "{text}");
+            assert_eq!(
+                serde_json::from_str::<ObjectId>(&serde_json::json!(text).to_string()).is_ok(),
+                is_digit,
+                "{text}"
+            );
+        }
+    }
 
     #[test]
     fn every_spelling_of_a_url_is_one_remote() {
