@@ -1,7 +1,7 @@
 //! A protected git ref moves only when a human, other than those who made the change, has signed exactly that move.
 //!
 //! Imports point down this list only: `cli`; `doctor`; `hook`, `server`; `client`; `forge`, `audit`;
-//! `gate`; `ledger`, `git`; `judge`, `policy`, `statement`; `disk`, `http`, `program`; `error`, `text`.
+//! `gate`; `ledger`, `git`; `judge`, `policy`, `statement`; `disk`, `http`, `program`; `error`, `text`, `threads`.
 
 pub mod audit;
 pub mod cli;
@@ -21,3 +21,4 @@ pub mod program;
 pub mod server;
 pub mod statement;
 pub mod text;
+mod threads;

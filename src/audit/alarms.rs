@@ -43,7 +43,7 @@ pub(super) fn all(book: &Book) -> Result<Vec<Alarm>> {
 }
 
 /// Looks at an entry before the book takes it.
-pub(super) fn watch(book: &Book, entry: &Entry, hash: &Digest) -> Result<()> {
+pub(super) fn watch(book: &Book, entry: &Entry, line: &str) -> Result<()> {
     let (cause, imposed) = match &entry.event {
         Event::UnapprovedMove { name, expected, .. } if book.lane(name)?.head != *expected => {
             return Err(Error::Unknown(format!("the ledger did not have {} at {}", name.short(), expected.short())));
@@ -63,7 +63,7 @@ pub(super) fn watch(book: &Book, entry: &Entry, hash: &Digest) -> Result<()> {
         _ => return Ok(()),
     };
     let text = entry.event.sentence(|signed: &Signed| Some(signed.statement().clone()));
-    keep(book, Alarm { entry: entry.seq, hash: hash.clone(), at: entry.at, cause, text, imposed });
+    keep(book, Alarm { entry: entry.seq, hash: Digest::of(line), at: entry.at, cause, text, imposed });
     Ok(())
 }
 

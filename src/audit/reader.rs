@@ -1,12 +1,13 @@
 //! Parses lines and checks their signatures on the other cores, and hands them over in order.
 
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{channel, sync_channel};
 use std::thread;
 
 use super::Source;
 use crate::error::{Error, Result};
 use crate::ledger::{Entry, StreamLine};
 use crate::statement::Signed;
+use crate::threads::result_of;
 
 /// With the channels' bounds, this is all that is held in memory, however long the ledger.
 const BATCH_BYTES: usize = 32 << 10;
@@ -22,7 +23,7 @@ pub(super) enum Line {
     Damaged(String),
 }
 
-pub(super) fn read(source: Source, mut each: impl FnMut(Line) -> Result<()>) -> Result<()> {
+pub(super) fn read(source: Source, mut each: impl FnMut(&Line) -> Result<()>) -> Result<()> {
     // One core is left to the thread that judges.
     let workers = (thread::available_parallelism().map_or(1, usize::from) - 1).clamp(1, MAX_WORKERS);
     thread::scope(|scope| {
@@ -30,10 +31,16 @@ pub(super) fn read(source: Source, mut each: impl FnMut(Line) -> Result<()>) -> 
         for _ in 0..workers {
             let (input, batches) = sync_channel::<Vec<Vec<u8>>>(BATCHES_AHEAD);
             let (parsed, output) = sync_channel::<Vec<Line>>(BATCHES_AHEAD);
-            scope
-                .spawn(move || batches.iter().all(|batch| parsed.send(batch.into_iter().map(parse).collect()).is_ok()));
+            // The thread that judges has the most to do, and memory is freed fastest by the thread that took it.
+            let (done, spent) = channel::<Vec<Line>>();
+            scope.spawn(move || {
+                batches.iter().all(|batch| {
+                    spent.try_iter().for_each(drop);
+                    parsed.send(batch.into_iter().map(parse).collect()).is_ok()
+                })
+            });
             inputs.push(input);
-            outputs.push(output);
+            outputs.push((output, done));
         }
         let feeder = scope.spawn(move || {
             let mut turns = inputs.iter().cycle();
@@ -54,8 +61,11 @@ pub(super) fn read(source: Source, mut each: impl FnMut(Line) -> Result<()>) -> 
             send(batch)
         });
         // Batches are dealt out in turn, so taking them back in turn restores their order.
-        outputs.iter().cycle().map_while(|output| output.recv().ok()).flatten().try_for_each(&mut each)?;
-        feeder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        for (batch, done) in outputs.iter().cycle().map_while(|(output, done)| Some((output.recv().ok()?, done))) {
+            batch.iter().try_for_each(&mut each)?;
+            let _ = done.send(batch);
+        }
+        result_of(feeder)
     })
 }
 

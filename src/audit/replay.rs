@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use super::evidence::{self, Exhibit};
@@ -12,6 +13,7 @@ use crate::error::{Code, Error, Result};
 use crate::judge::Site;
 use crate::ledger::{Book, Chain, Entry, Event, Rows, Store};
 use crate::statement::{Checkpoint, Digest, KeyId, Signed, Statement};
+use crate::threads::result_of;
 
 /// Every replica holds one repository, whose id is not known before its first entry.
 pub(super) const SCOPE: &str = "-";
@@ -43,7 +45,7 @@ struct Replay<'a, 's> {
     book: Option<Book<'s>>,
     chain: Chain,
     /// Those that came since the last entry.
-    blobs: Vec<Vec<u8>>,
+    blobs: Vec<Rc<[u8]>>,
     /// The trusted checkpoints that the ledger has yet to reach, the next last.
     ahead: Vec<&'a Checkpoint>,
     /// Those that it went past with another entry.
@@ -63,7 +65,7 @@ pub(super) fn run(store: &Store, source: Source, checks: &Checks) -> Result<Chec
         let read = reader::read(source, |line| replay.take(line));
         let read = replay.hand_over().and(read);
         replay.examiner = None;
-        let examined = examining.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        let examined = examining.map(result_of);
         // The examiner is behind the replay, so what it finds is the earlier fault.
         let unexamined = examined.transpose()?.unwrap_or_default();
         read?;
@@ -74,8 +76,7 @@ pub(super) fn run(store: &Store, source: Source, checks: &Checks) -> Result<Chec
 impl<'a, 's> Replay<'a, 's> {
     fn new(store: &'s Store, checks: &'a Checks, examiner: Option<SyncSender<Vec<Exhibit>>>) -> Result<Self> {
         let book = Book::open(store, &SCOPE.parse().map_err(Error::Unknown)?)?;
-        let at = |book: &Book| Chain { seq: book.header().seq, hash: book.header().hash.clone() };
-        let chain = book.as_ref().map_or_else(Chain::start, at);
+        let chain = book.as_ref().map_or_else(Chain::start, Chain::of);
         // Those further back were checked by the run that got this far.
         let mut ahead: Vec<&Checkpoint> = checks.trust.seen.iter().filter(|seen| seen.seq >= chain.seq).collect();
         ahead.sort_by_key(|seen| std::cmp::Reverse(seen.seq));
@@ -86,7 +87,7 @@ impl<'a, 's> Replay<'a, 's> {
         Ok(replay)
     }
 
-    fn take(&mut self, line: Line) -> Result<()> {
+    fn take(&mut self, line: &Line) -> Result<()> {
         let next = self.chain.seq + 1;
         match line {
             _ if self.end.is_some() => {
@@ -94,13 +95,13 @@ impl<'a, 's> Replay<'a, 's> {
             }
             Line::Damaged(why) => Err(damaged(format!("entry {next} cannot be read: {why}"))),
             Line::Blob(body) => {
-                self.blobs.push(body);
+                self.blobs.push(body.as_slice().into());
                 Ok(())
             }
-            Line::Checkpoint(signed) => self.close(&signed),
+            Line::Checkpoint(signed) => self.close(signed),
             Line::Entry(line, entry) => {
-                self.chain.follow(&line, entry.seq, &entry.prev).map_err(damaged)?;
-                self.judge(&line, &entry).map_err(|failure| self.blame(&entry, failure))?;
+                self.chain.check_next(entry.seq, &entry.prev).map_err(damaged)?;
+                self.judge(line, entry).map_err(|failure| self.blame(entry, failure))?;
                 self.pass_checkpoints();
                 if next.is_multiple_of(ENTRIES_PER_SAVE) {
                     self.save()?;
@@ -118,7 +119,7 @@ impl<'a, 's> Replay<'a, 's> {
             Some(book) => {
                 let came = keep(&book.rows);
                 check_nothing_revives(book, entry)?;
-                alarms::watch(book, entry, &self.chain.hash)?;
+                alarms::watch(book, entry, line)?;
                 book.replay(line, entry)?;
                 (book, came)
             }
@@ -128,6 +129,7 @@ impl<'a, 's> Replay<'a, 's> {
                 (none.insert(Book::replay_first(rows, line, entry)?), came)
             }
         };
+        self.chain = Chain::of(book);
         if let Some(odd) = book.take_named_blobs().symmetric_difference(&came).next() {
             return Err(Error::Unknown(format!("the blobs before it are not those that it names, as {odd} shows")));
         }

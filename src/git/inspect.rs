@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::iter::from_fn;
-use std::panic::resume_unwind;
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Mutex, PoisonError};
 
+use super::edits::{Edits, Inspection};
 use super::objects::email;
 use super::range::too_large;
-use super::tally::{Edits, Inspection};
 use super::tree::{Tell, TreeDiff};
 use super::{Landing, Objects};
 use crate::error::Result;
 use crate::judge::{Change, Listing, MAX_COMMITS, MAX_PATHS, Part};
 use crate::statement::{Action, ObjectId};
+use crate::threads::result_of;
 
 /// Authors, committers and trailers. A small pack can repeat a trailer billions of times.
 const MAX_MENTIONS: usize = 10 * MAX_COMMITS;
@@ -33,7 +33,7 @@ impl Objects {
         let places = Mutex::new(0..usize::MAX);
         let unread = || places.lock().unwrap_or_else(PoisonError::into_inner);
         let forward = |objects: &Self, found: Receiver<Change>| {
-            objects.tally(found.into_iter().take_while(|_| unread().next().is_some()))
+            objects.sum_edits(found.into_iter().take_while(|_| unread().next().is_some()))
         };
         std::thread::scope(|scope| {
             let (finder, found) = channel();
@@ -57,11 +57,11 @@ impl Objects {
                 }
             }
             let first = match other {
-                Some(other) => other.join().unwrap_or_else(|panic| resume_unwind(panic))?,
+                Some(other) => result_of(other)?,
                 None => found.map(|found| forward(self, found)).transpose()?.unwrap_or_default(),
             };
-            let tally = last.into_iter().try_rfold(first, |tally, file| file.map(|file| tally.with(file)))?;
-            let found = tally.passing(&listing.between);
+            let sum = last.into_iter().try_rfold(first, |sum, file| file.map(|file| sum.with(file)))?;
+            let found = sum.passing(&listing.between);
             Ok((listing, found))
         })
     }
@@ -97,7 +97,7 @@ impl Objects {
     }
 
     pub fn inspect(&self, listing: &Listing) -> Result<Inspection> {
-        Ok(self.tally(listing.changes.iter())?.passing(&listing.between))
+        Ok(self.sum_edits(listing.changes.iter())?.passing(&listing.between))
     }
 
     /// `tell` hears of each file of the net change.

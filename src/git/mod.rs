@@ -1,6 +1,7 @@
 //! Facts from git objects, read in process. Nothing here decides anything.
 
 mod authorization;
+mod edits;
 mod inspect;
 mod landing;
 mod lines;
@@ -8,15 +9,14 @@ mod loose;
 mod objects;
 mod range;
 mod refs;
-mod tally;
 mod tree;
 
 pub use authorization::with_authorization;
+pub use edits::Inspection;
 pub use landing::Landing;
 pub use lines::{Content, FileDiff, Line};
 pub use objects::{CommitInfo, Objects, TagInfo};
 pub use refs::Repo;
-pub use tally::Inspection;
 
 use crate::error::Error;
 

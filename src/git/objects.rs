@@ -131,13 +131,13 @@ impl Objects {
         Ok((tree.ok_or_else(|| Error::Unknown(format!("{commit} is not a commit")))?, id("parent ")))
     }
 
-    /// The content of the file `name`, if that is all that `tree` holds.
-    pub fn only_file(&self, tree: &ObjectId, name: &str) -> Result<Option<Vec<u8>>> {
+    /// The blob of the file `name`, if that is all that `tree` holds.
+    pub fn only_file(&self, tree: &ObjectId, name: &str) -> Result<Option<ObjectId>> {
         let odb = self.store.odb()?;
         let tree = odb.read(oid(tree))?;
         let id =
             tree.data().strip_prefix(format!("100644 {name}\0").as_bytes()).and_then(|id| Oid::from_bytes(id).ok());
-        id.map(|id| Ok(odb.read(id)?.data().to_vec())).transpose()
+        Ok(id.map(ObjectId::from_git))
     }
 
     pub fn write_blob(&self, bytes: &[u8]) -> Result<ObjectId> {

@@ -62,8 +62,20 @@ impl Chain {
         Self { seq: 0, hash: Digest::zero() }
     }
 
+    /// At the last entry of `book`.
+    pub fn of(book: &Book) -> Self {
+        Self { seq: book.header.seq, hash: book.header.hash.clone() }
+    }
+
     /// Takes the next entry, given its `seq` and `prev`.
     pub fn follow(&mut self, line: &str, seq: u64, prev: &Digest) -> Result<()> {
+        self.check_next(seq, prev)?;
+        *self = Self { seq, hash: Digest::of(line) };
+        Ok(())
+    }
+
+    /// Whether an entry with this `seq` and `prev` is the next.
+    pub fn check_next(&self, seq: u64, prev: &Digest) -> Result<()> {
         if seq != self.seq + 1 {
             return Err(Error::Unknown(format!(
                 "entry {} is missing or out of order: entry {seq} stands in its place",
@@ -76,7 +88,6 @@ impl Chain {
                 self.seq
             )));
         }
-        *self = Self { seq, hash: Digest::of(line) };
         Ok(())
     }
 

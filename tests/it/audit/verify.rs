@@ -69,6 +69,34 @@ fn a_segment_rewritten_behind_what_was_verified_is_found() {
     assert!(world.verify(&[]).refused("no-receipt").contains("entry 5 (landed)"));
 }
 
+/// Adds commits to the published ledger that repeat its checkpoint, and hold only an empty file of this name.
+fn pad_ledger(world: &World, commits: usize, file: &str) {
+    let (ledger, git) = ("refs/countersign/ledger", "git -C ../shop.git");
+    let checkpoint = world.sh(&format!("{git} log -1 --format=%B {ledger}")).ok();
+    let commit = |from: &str| {
+        let (who, message) = ("committer x <x@example.com> 0 +0000", format!("data <<.\n{checkpoint}\n."));
+        format!("commit {ledger}\n{who}\n{message}\n{from}deleteall\nM 100644 inline {file}\ndata 0\n")
+    };
+    let stream = commit(&format!("from {ledger}^0\n")) + &commit("").repeat(commits - 1);
+    std::fs::write(world.path("stream"), stream).unwrap();
+    world.sh(&format!("{git} fast-import --quiet < ../stream")).ok();
+}
+
+#[test]
+fn thousands_of_segments_are_read_in_order_and_a_commit_without_one_is_named() {
+    let world = World::new();
+    for file in ["a", "b", "c"] {
+        world.land(&world.propose(file, "1"));
+        pad_ledger(&world, 700, "entries.jsonl");
+    }
+    let found = world.verify(&["--json"]).json();
+    assert_eq!([&found["entries"], &found["landings"]], [13, 3]);
+    pad_ledger(&world, 1, "other");
+    for flags in [&[][..], &["--fresh"]] {
+        assert!(world.verify(flags).refused("bad-signature").contains("holds no entries.jsonl"));
+    }
+}
+
 #[test]
 fn a_move_without_a_receipt_fails_before_the_gate_has_seen_it_and_until_it_is_adopted() {
     let world = World::new();

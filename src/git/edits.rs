@@ -31,15 +31,15 @@ pub(super) struct Edits {
 
 /// The files so far, which must come in the order of their paths.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Sum {
     lines: usize,
     patch: Sha256,
     marks: Marks,
 }
 
 impl Objects {
-    pub(super) fn tally(&self, mut changes: impl Iterator<Item = impl Borrow<Change>>) -> Result<Tally> {
-        changes.try_fold(Tally::default(), |tally, change| Ok(tally.with(self.edits(change.borrow())?)))
+    pub(super) fn sum_edits(&self, mut changes: impl Iterator<Item = impl Borrow<Change>>) -> Result<Sum> {
+        changes.try_fold(Sum::default(), |sum, change| Ok(sum.with(self.edits(change.borrow())?)))
     }
 
     pub(super) fn edits(&self, change: &Change) -> Result<Edits> {
@@ -77,7 +77,7 @@ impl Edits {
     }
 }
 
-impl Tally {
+impl Sum {
     pub fn with(mut self, edits: Edits) -> Self {
         self.lines += edits.lines;
         self.patch.update(edits.patch);
