@@ -10,7 +10,7 @@ use super::Found;
 use crate::error::{Context, Error, Result};
 use crate::gate::{Gate, KEY_FILE, NEXT_KEY_FILE, URL_FILE};
 use crate::git::Repo;
-use crate::hook::{Hook, placement};
+use crate::hook::{Hook, Stub, placement};
 use crate::policy::Kind;
 use crate::text::{counted, listed, quoted};
 
@@ -90,10 +90,7 @@ fn guarded(gate: &Gate, repo: &Repo) -> Result<Vec<(PathBuf, bool)>> {
     }
     for hook in Hook::ALL {
         let stub = placement(repo, *hook)?.path;
-        let text = std::fs::read_to_string(&stub).unwrap_or_default();
-        let program = text.lines().find_map(|line| shlex::split(line.strip_prefix("countersign=")?)?.pop());
-        let first = text.strip_prefix("#!").and_then(|rest| rest.split_whitespace().next());
-        paths.extend(program.as_deref().into_iter().chain(first).map(PathBuf::from));
+        paths.extend(Stub::programs(&std::fs::read_to_string(&stub).unwrap_or_default()));
         paths.extend(stub.parent().map(Path::to_owned));
         paths.extend([stub.with_extension("chained"), stub]);
     }

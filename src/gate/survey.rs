@@ -1,6 +1,8 @@
 //! The costly facts of a request, which its object ids alone decide. They are read once, and not again by the second
 //! hook or for an approval of the same move.
 
+use std::rc::Rc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -30,7 +32,7 @@ impl Survey {
     pub fn of(objects: &Objects, rows: &Rows, request: &Digest, landing: &Landing) -> Result<(Self, Listing)> {
         if let Some(survey) = Self::kept(rows, request, landing)? {
             let listing = rows.json_blob(&survey.listing)?;
-            return Ok((survey, listing));
+            return Ok((Rc::unwrap_or_clone(survey), listing));
         }
         let (listing, found) = objects.survey(landing)?;
         let survey = Self {
@@ -68,8 +70,8 @@ impl Survey {
         Ok(())
     }
 
-    fn kept(rows: &Rows, request: &Digest, landing: &Landing) -> Result<Option<Self>> {
-        Ok(rows.get::<Self>(request.as_str())?.filter(|survey| survey.landing == key(landing)).as_deref().cloned())
+    fn kept(rows: &Rows, request: &Digest, landing: &Landing) -> Result<Option<Rc<Self>>> {
+        Ok(rows.get::<Self>(request.as_str())?.filter(|survey| survey.landing == key(landing)))
     }
 }
 

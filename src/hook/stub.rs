@@ -3,7 +3,7 @@
 //! Below that line it is a shell script that does the same, and also runs the user's own hook.
 
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::install::is_executable;
@@ -39,6 +39,13 @@ impl Stub {
             false => super::run(self.hook, self.shared, open),
         };
         done.map_or_else(|failure| failure.tell(), |()| 0)
+    }
+
+    /// What a stub with this text may start: the program that its script names, and the one on its `#!` line.
+    pub fn programs(text: &str) -> impl Iterator<Item = PathBuf> {
+        let program = text.lines().find_map(|line| shlex::split(line.strip_prefix("countersign=")?)?.pop());
+        let first = text.strip_prefix("#!").and_then(|rest| rest.split_whitespace().next());
+        program.map(PathBuf::from).into_iter().chain(first.map(PathBuf::from))
     }
 
     /// What the stub at `path` holds.

@@ -10,6 +10,8 @@ use super::database::{Access, Address, Database, Lock, Postgres, Sqlite, Transac
 use crate::error::{Error, Result};
 use crate::statement::Digest;
 
+const REPLICA: &str = "PRAGMA cache_size = -32768";
+
 pub struct Store {
     database: Box<dyn Database>,
 }
@@ -26,12 +28,12 @@ impl Store {
 
     /// For one writer with one long transaction, which a write-ahead log would write twice and index in memory.
     pub fn create_replica(path: &Path) -> Result<Self> {
-        Self::in_database(Sqlite::create(path, "PRAGMA cache_size = -32768")?, true)
+        Self::in_database(Sqlite::create(path, REPLICA)?, true)
     }
 
     /// A replica that is thrown away unless it is finished, and so needs no journal on disk to survive a crash.
     pub fn create_draft(path: &Path) -> Result<Self> {
-        Self::in_database(Sqlite::create(path, "PRAGMA cache_size = -32768; PRAGMA journal_mode = MEMORY")?, true)
+        Self::in_database(Sqlite::create(path, &format!("{REPLICA}; PRAGMA journal_mode = MEMORY"))?, true)
     }
 
     /// `create`: makes the tables if there are none.
