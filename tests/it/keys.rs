@@ -1,7 +1,7 @@
 //! Each kind of key, made and used by real OpenSSH.
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use countersign::statement::{KeyId, Proof, parse_public_key, verify};
 
 use crate::harness::statements::{payload, signed_bytes};
@@ -106,6 +106,18 @@ fn our_verifier_agrees_with_opensshs_vectors() {
         assert!(verify(&signature, "countersign", &read("signed-data")).is_err(), "{name}");
     }
     assert!(verify(&read("mldsa44-ed25519.sig"), "unittest", &read("signed-data")).is_err());
+}
+
+#[test]
+fn an_envelope_may_be_in_the_url_safe_alphabet() {
+    let world = World::new();
+    world.commit("a", "1");
+    let mut request = world.draft("helper", &["request", "-m", "????? >>>>>"]);
+    let encoded = URL_SAFE_NO_PAD.encode(payload(&request));
+    assert!(encoded.contains('-') && encoded.contains('_'));
+    request["payload"] = encoded.into();
+    world.submit(&request).ok();
+    assert_eq!(world.cs("", &["verify", "--json"]).json()["entries"], 2);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `doctor`: each fault brought about, and mended as it says.
 
+use countersign::statement::Digest;
 use serde_json::{Value, json};
 
 use super::idle_entry;
@@ -166,7 +167,7 @@ fn a_clock_behind_the_ledger_or_apart_from_every_signers_is_found() {
 fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
     Ledger::only_sqlite();
     type Harm = fn(&World);
-    let harms: [(Harm, &str); 6] = [
+    let harms: [(Harm, &str); 7] = [
         (|world| edit_tables(world, "UPDATE entries SET line = replace(line, 'bob', 'eve') WHERE seq = 5"), "entry 5"),
         (
             |world| {
@@ -183,6 +184,16 @@ fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
                     world,
                     "UPDATE records SET value = replace(value, 'move:', 'moved:') WHERE key LIKE 'lane/%'",
                 )
+            },
+            "is not what its entries add up to",
+        ),
+        (
+            |world| {
+                // The parsed principals and their digest together, which no hook could tell from the real ones.
+                let nobody = Digest::of("[]");
+                edit_tables(world, &format!("INSERT INTO blobs VALUES ('{nobody}', CAST('[]' AS BLOB))"));
+                let value = format!("json_set(value, '$.principals', '{nobody}')");
+                edit_tables(world, &format!("UPDATE records SET value = {value} WHERE key LIKE 'policy%'"));
             },
             "is not what its entries add up to",
         ),

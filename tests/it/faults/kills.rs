@@ -2,14 +2,14 @@
 
 use super::acknowledged;
 use crate::harness::postgres::Ledger;
-use crate::harness::{BINARY, World};
+use crate::harness::{HOOK_BINARY, World};
 
 impl World {
     /// Does `work` with `prefix` before the program in one hook.
     pub(super) fn with_hook_under<T>(&self, hook: &str, prefix: &str, work: impl FnOnce() -> T) -> T {
         let (path, aside) = (format!("shop.git/hooks/{hook}"), self.path("hook"));
         std::fs::rename(self.path(&path), &aside).unwrap();
-        self.script(&path, &format!("exec {prefix} '{BINARY}' hook {hook}"));
+        self.script(&path, &format!("exec {prefix} '{HOOK_BINARY}' hook:{hook}"));
         let done = work();
         std::fs::rename(aside, self.path(&path)).unwrap();
         done
