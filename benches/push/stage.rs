@@ -70,10 +70,12 @@ impl Stage {
         Self { name: scenario.name, refs: scenario.refs, times: Times::default(), round: 0, world }
     }
 
-    /// One change goes to a topic branch and then to main, on each server. Every third is traced instead of timed.
+    /// One change goes to a topic branch and then to main, on each server. Some are traced instead of timed.
     pub fn play(&mut self) {
         self.round += 1;
         let round = self.round;
+        // Beside 100,000 refs, only the trace shows the hooks above the noise.
+        let is_traced = if self.refs > 0 { !round.is_multiple_of(5) } else { round.is_multiple_of(3) };
         let Self { world, times, .. } = self;
         let (old, new) =
             (world.main(), world.commit(&format!("src/file{}", round % 7), &format!("{round}\n").repeat(20)));
@@ -99,7 +101,7 @@ impl Stage {
         for (what, remote) in servers {
             let mut push = push(remote, "main");
             match remote {
-                "origin" if round.is_multiple_of(3) => times.time_hooks("", &mut push),
+                "origin" if is_traced => times.time_hooks("", &mut push),
                 "shell" => times.time(what, push.arg(&receipt)),
                 _ => times.time(what, &mut push),
             };
