@@ -43,7 +43,6 @@ struct Replay<'a, 's> {
     store: &'s Store,
     checks: &'a Checks<'a>,
     book: Option<Book<'s>>,
-    chain: Chain,
     /// Those that came since the last entry.
     blobs: Vec<Rc<[u8]>>,
     /// The trusted checkpoints that the ledger has yet to reach, the next last.
@@ -76,19 +75,22 @@ pub(super) fn run(store: &Store, source: Source, checks: &Checks) -> Result<Chec
 impl<'a, 's> Replay<'a, 's> {
     fn new(store: &'s Store, checks: &'a Checks, examiner: Option<SyncSender<Vec<Exhibit>>>) -> Result<Self> {
         let book = Book::open(store, &SCOPE.parse().map_err(Error::Unknown)?)?;
-        let chain = book.as_ref().map_or_else(Chain::start, Chain::of);
+        let reached = Chain::of(book.as_ref()).seq;
         // Those further back were checked by the run that got this far.
-        let mut ahead: Vec<&Checkpoint> = checks.trust.seen.iter().filter(|seen| seen.seq >= chain.seq).collect();
+        let mut ahead: Vec<&Checkpoint> = checks.trust.seen.iter().filter(|seen| seen.seq >= reached).collect();
         ahead.sort_by_key(|seen| std::cmp::Reverse(seen.seq));
         let (blobs, missed, counter, exhibits) = Default::default();
-        let mut replay =
-            Self { store, checks, book, chain, blobs, ahead, missed, counter, examiner, exhibits, end: None };
+        let mut replay = Self { store, checks, book, blobs, ahead, missed, counter, examiner, exhibits, end: None };
         replay.pass_checkpoints();
         Ok(replay)
     }
 
+    fn chain(&self) -> Chain {
+        Chain::of(self.book.as_ref())
+    }
+
     fn take(&mut self, line: &Line) -> Result<()> {
-        let next = self.chain.seq + 1;
+        let next = self.chain().seq + 1;
         match line {
             _ if self.end.is_some() => {
                 Err(damaged(format!("entry {next} comes after the checkpoint, which signs for entry {}", next - 1)))
@@ -100,7 +102,7 @@ impl<'a, 's> Replay<'a, 's> {
             }
             Line::Checkpoint(signed) => self.close(signed),
             Line::Entry(line, entry) => {
-                self.chain.check_next(entry.seq, &entry.prev).map_err(damaged)?;
+                self.chain().check_next(entry.seq, &entry.prev).map_err(damaged)?;
                 self.judge(line, entry).map_err(|failure| self.blame(entry, failure))?;
                 self.pass_checkpoints();
                 if next.is_multiple_of(ENTRIES_PER_SAVE) {
@@ -129,7 +131,6 @@ impl<'a, 's> Replay<'a, 's> {
                 (none.insert(Book::replay_first(rows, line, entry)?), came)
             }
         };
-        self.chain = Chain::of(book);
         if let Some(odd) = book.take_named_blobs().symmetric_difference(&came).next() {
             return Err(Error::Unknown(format!("the blobs before it are not those that it names, as {odd} shows")));
         }
@@ -159,13 +160,14 @@ impl<'a, 's> Replay<'a, 's> {
     }
 
     fn pass_checkpoints(&mut self) {
-        while let Some(seen) = self.ahead.pop_if(|seen| seen.seq <= self.chain.seq) {
-            self.missed.extend((seen.hash != self.chain.hash).then_some(seen));
+        let chain = self.chain();
+        while let Some(seen) = self.ahead.pop_if(|seen| seen.seq <= chain.seq) {
+            self.missed.extend((seen.hash != chain.hash).then_some(seen));
         }
     }
 
     fn close(&mut self, signed: &Signed) -> Result<()> {
-        let seq = self.chain.seq;
+        let seq = self.chain().seq;
         let (Statement::Checkpoint(end), Some(book)) = (signed.statement(), &self.book) else {
             return Err(damaged(format!("entry {} is missing: a bare statement stands in its place", seq + 1)));
         };
@@ -177,7 +179,7 @@ impl<'a, 's> Replay<'a, 's> {
             let by = format!("it is by the gate key {signer}, and the trusted one is {}", site.gate_key);
             return Err(of_checkpoint(Error::Unknown(by)));
         }
-        self.chain.ends_at(end).map_err(damaged)?;
+        self.chain().ends_at(end).map_err(damaged)?;
         // A later `recovered` makes clients drop what they have seen, so it must stand for a real entry.
         if *end != book.header().checkpoint(end.view.clone()) {
             let misreports = "it misreports the repository or its last `recover`, or the gate's earlier keys";
@@ -188,7 +190,7 @@ impl<'a, 's> Replay<'a, 's> {
     }
 
     fn finish(mut self, unexamined: &[u64]) -> Result<Checkpoint> {
-        let seq = self.chain.seq;
+        let seq = self.chain().seq;
         let (Some(end), Some(book)) = (self.end.take(), &self.book) else {
             return Err(damaged(format!("the ledger is cut off after entry {seq}: it ends in no signed checkpoint")));
         };

@@ -62,9 +62,9 @@ impl Chain {
         Self { seq: 0, hash: Digest::zero() }
     }
 
-    /// At the last entry of `book`.
-    pub fn of(book: &Book) -> Self {
-        Self { seq: book.header.seq, hash: book.header.hash.clone() }
+    /// At the last entry of `book`, or at the start if there is none yet.
+    pub fn of(book: Option<&Book>) -> Self {
+        book.map_or_else(Self::start, |book| Self { seq: book.header.seq, hash: book.header.hash.clone() })
     }
 
     /// Takes the next entry, given its `seq` and `prev`.
