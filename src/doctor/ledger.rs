@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::Found;
-use crate::audit::{Checks, Published, Replica, Source, Trust, unrecorded, unrecorded_moves};
+use crate::audit::{Checks, Replica, Source, Trust, unrecorded, unrecorded_moves};
 use crate::error::{Code, Context, Error, Result};
 use crate::gate::{Gate, LEDGER_REF, URL_FILE, damaged_refs};
 use crate::git::Repo;
@@ -53,7 +53,7 @@ pub(super) fn health(gate: &Gate, repo: &Repo) -> Result<Found> {
         return Ok(Found::fault(format!("git has lost objects of {name}, as `git gc --prune=now` can cause"), publish));
     }
     let Some(tip) = tip.present() else { return Ok(Found::fault("the ledger is not published", publish)) };
-    let published = Signed::parse(Published::find(repo.path(), tip, Some(tip))?.checkpoint().as_bytes());
+    let published = Signed::parse(repo.objects.commit(tip)?.message.trim_end().as_bytes());
     let Ok(Statement::Checkpoint(published)) = published.as_ref().map(Signed::statement) else {
         return Ok(Found::fault("the published ledger ends in no signed checkpoint", publish));
     };
