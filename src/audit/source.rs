@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, sync_channel};
 
 use super::broken;
 use crate::error::{Code, Context, Error, Result};
@@ -12,15 +11,12 @@ use crate::gate::{Gate, SEGMENT_FILE};
 use crate::git::Repo;
 use crate::ledger::{Book, Rows, blob_line};
 use crate::statement::{Checkpoint, ObjectId, Statement};
-use crate::threads::result_of;
 
 /// Well above the longest line that a gate writes, which is the listing of the largest move that it admits.
 const MAX_LINE_BYTES: u64 = 1 << 30;
 const FIRST_BYTES: u64 = 1 << 16;
 /// libgit2 keeps up to 256 MB of what it has read, so a long run opens the repository afresh this often.
 const READS_PER_OPENING: usize = 2048;
-const TREES_PER_BATCH: usize = 256;
-const BATCHES_AHEAD: usize = 4;
 
 pub enum Source {
     /// What `log --export` wrote.
@@ -36,7 +32,7 @@ pub enum Source {
 /// The segments of a ledger that a repository holds.
 pub struct Published {
     repository: PathBuf,
-    /// The ids of their blobs, newest first. They are on disk because there is one for every push.
+    /// The ids of their trees, newest first. They are on disk because there is one for every push.
     segments: File,
     count: u64,
     width: usize,
@@ -69,25 +65,17 @@ impl Published {
     pub fn find(repository: &Path, tip: &ObjectId, since: Option<&ObjectId>) -> Result<Self> {
         let mut repo = Forgetful::open(repository)?;
         let checkpoint = repo.get()?.objects.commit(tip)?.message.trim_end().to_owned();
-        // No entry can be judged until the walk has reached the first, so meanwhile another core opens the trees.
-        std::thread::scope(|scope| {
-            let (found, trees) = sync_channel(BATCHES_AHEAD);
-            let lister = scope.spawn(|| list_segments(repository, trees));
-            let (mut count, mut next, mut batch) = (0, Some(tip.clone()), Vec::new());
-            while let Some(commit) = next.take_if(|commit| Some(&*commit) != since) {
-                let (tree, parent) = repo.get()?.objects.links(&commit)?;
-                (count, next) = (count + 1, parent);
-                batch.push(tree);
-                if batch.len() == TREES_PER_BATCH && found.send(std::mem::take(&mut batch)).is_err() {
-                    break;
-                }
-            }
-            // If the lister has stopped, it says why.
-            let _ = found.send(batch);
-            drop(found);
-            let (segments, width) = (result_of(lister)?, tip.as_str().len());
-            Ok(Self { repository: repository.to_owned(), segments, count, width, checkpoint, resumes: next.is_some() })
-        })
+        // A second thread that opened the trees meanwhile would only wait for libgit2's locks, and make this one wait.
+        let failed = "cannot write a temporary file";
+        let mut list = BufWriter::new(tempfile::tempfile().context(failed)?);
+        let (mut count, mut next) = (0, Some(tip.clone()));
+        while let Some(commit) = next.take_if(|commit| Some(&*commit) != since) {
+            let (tree, parent) = repo.get()?.objects.links(&commit)?;
+            list.write_all(tree.as_str().as_bytes()).context(failed)?;
+            (count, next) = (count + 1, parent);
+        }
+        let (segments, width) = (list.into_inner().context(failed)?, tip.as_str().len());
+        Ok(Self { repository: repository.to_owned(), segments, count, width, checkpoint, resumes: next.is_some() })
     }
 
     /// The envelope of the checkpoint that closes them.
@@ -100,8 +88,10 @@ impl Published {
         let mut id = vec![0; self.width];
         for index in (0..self.count).rev() {
             self.segments.read_exact_at(&mut id, index * self.width as u64).context("cannot read a temporary file")?;
-            let blob = String::from_utf8_lossy(&id).parse().map_err(Error::Unknown)?;
-            split(repo.get()?.objects.read(&blob)?.as_slice(), "a segment", each)?;
+            let (objects, tree) = (&repo.get()?.objects, String::from_utf8_lossy(&id).parse().map_err(Error::Unknown)?);
+            let lacking = || broken(Code::BadSignature, format!("the ledger's tree {tree} holds no {SEGMENT_FILE}"));
+            let segment = objects.read(&objects.only_file(&tree, SEGMENT_FILE)?.ok_or_else(lacking)?)?;
+            split(segment.as_slice(), "a segment", each)?;
         }
         each(self.checkpoint.as_bytes())
     }
@@ -119,17 +109,6 @@ impl Forgetful {
         self.reads += 1;
         Ok(&self.repo)
     }
-}
-
-fn list_segments(repository: &Path, trees: Receiver<Vec<ObjectId>>) -> Result<File> {
-    let (mut repo, failed) = (Forgetful::open(repository)?, "cannot write a temporary file");
-    let mut list = BufWriter::new(tempfile::tempfile().context(failed)?);
-    for tree in trees.into_iter().flatten() {
-        let lacking = || broken(Code::BadSignature, format!("the ledger's tree {tree} holds no {SEGMENT_FILE}"));
-        let blob = repo.get()?.objects.only_file(&tree, SEGMENT_FILE)?.ok_or_else(lacking)?;
-        list.write_all(blob.as_str().as_bytes()).context(failed)?;
-    }
-    list.into_inner().context(failed)
 }
 
 fn file_lines(path: &Path, each: &mut Each) -> Result<()> {
