@@ -55,6 +55,8 @@ fn main() {
 /// A new clone that holds the ledger's objects and has verified nothing, and how long git took to bring them.
 fn clone_and_fetch(folder: &Path) -> (PathBuf, f64) {
     run(folder, "rm -rf clone");
+    // A gate's objects are loose until git packs them. `fast-import` would leave each as a delta on the last.
+    run(folder, "git -C shop.git repack -adfq");
     run(folder, "git clone -q --no-local shop.git clone");
     let (clone, refspec) = (folder.join("clone"), "refs/countersign/*:refs/countersign/remotes/origin/*");
     let fetch = seconds(&clone, &format!("git fetch -q --no-auto-maintenance origin {refspec}"));
