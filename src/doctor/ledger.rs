@@ -9,7 +9,7 @@ use crate::error::{Code, Context, Error, Result};
 use crate::gate::{Gate, LEDGER_REF, URL_FILE, damaged_refs};
 use crate::git::Repo;
 use crate::judge::{Lane, check_thawed};
-use crate::ledger::{Book, Entry, Event};
+use crate::ledger::{Book, Entry, Event, protected};
 use crate::policy::Policy;
 use crate::statement::{Digest, Envelope, Signed, Statement};
 use crate::text::counted;
@@ -45,7 +45,9 @@ pub(super) fn health(gate: &Gate, repo: &Repo) -> Result<Found> {
     };
     let (header, site) = (book.header(), book.site());
     // First, because the replay would be handed the same parsed policy.
-    if json!(Policy::parse(&book.rows.blob(&header.policy)?)?) != json!(book.court().policy) {
+    let policy = Policy::parse(&book.rows.blob(&header.policy)?)?;
+    let kept = (book.court().policy, protected(&book.rows, &header.policy)?);
+    if json!((&policy, policy.protected())) != json!((kept.0, kept.1.as_deref())) {
         return Ok(Found::fault(ASTRAY, RESTORE));
     }
     let publish = "run `countersign init` on the repository again, which publishes it";

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Gate, Session};
 use crate::error::{Code, Error, Refusal, Result};
 use crate::git::Repo;
-use crate::ledger::{Book, Event, Heads, PolicySource, Record, Rows};
-use crate::policy::Policy;
+use crate::ledger::{self, Book, Event, Header, Heads, PolicySource, Record, Rows};
+use crate::policy::{Policy, Protected};
 use crate::statement::{Digest, KeyId, RepositoryId};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,14 +57,23 @@ impl Record for Followed {
 impl Gate {
     /// The book of the repository at this path, within the store's open transaction.
     pub fn book(&self, repo: &Repo) -> Result<Book<'_>> {
-        let home = self.shared().get::<Home>(&self.home_key(repo.path()))?;
-        home.map(|home| Book::open(&self.store, &home.0)).transpose()?.flatten().ok_or_else(|| {
+        self.id_at(repo.path())?.map(|id| Book::open(&self.store, &id)).transpose()?.flatten().ok_or_else(|| {
             let fact = format!(
                 "{} is not enrolled with the gate that it names: it was copied, forked or moved",
                 repo.path().display()
             );
             Refusal::new(Code::WrongRepository, fact, "ask the server's admin to run `countersign init` on it").into()
         })
+    }
+
+    /// The refs that are protected in `repo`, if that can be told without opening its book or following a decree.
+    pub(super) fn protected(&self, repo: &Repo) -> Result<Option<Rc<Protected>>> {
+        let Some(id) = self.id_at(repo.path())? else { return Ok(None) };
+        let rows = Rows::new(Some(&self.store), id.as_str());
+        match rows.get::<Header>("")? {
+            Some(header) if unfollowed(&rows)?.is_empty() => ledger::protected(&rows, &header.policy),
+            _ => Ok(None),
+        }
     }
 
     /// The paths of all its repositories on this node.
@@ -98,7 +108,7 @@ impl Session<'_> {
     }
 
     pub(super) fn follow(&mut self) -> Result<()> {
-        for number in unfollowed(&self.book)? {
+        for number in unfollowed(&self.book.rows)? {
             let decree = self.book.rows.get::<Decree>(&number.to_string())?;
             let event = match decree
                 .as_deref()
@@ -125,8 +135,8 @@ pub(super) fn charter(rows: &Rows) -> Result<Charter> {
     rows.get::<Charter>("")?.as_deref().cloned().ok_or_else(|| Error::Unknown("the gate has no policy".to_owned()))
 }
 
-pub(super) fn unfollowed(book: &Book) -> Result<std::ops::RangeInclusive<u64>> {
-    Ok(book.rows.get::<Followed>("")?.map_or(0, |followed| followed.0) + 1..=charter(&book.rows)?.decrees)
+fn unfollowed(rows: &Rows) -> Result<std::ops::RangeInclusive<u64>> {
+    Ok(rows.get::<Followed>("")?.map_or(0, |followed| followed.0) + 1..=charter(rows)?.decrees)
 }
 
 /// Where each ref that `policy` protects is now.

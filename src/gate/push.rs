@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::charter::unfollowed;
 use super::survey::Survey;
 use super::{CANDIDATE_SUFFIX, Clock, Delivery, Gate, INBOX, Outcome, Session};
 use crate::error::{Code, Error, Refusal, Result};
 use crate::git::Repo;
-use crate::ledger::Book;
+use crate::policy::Protected;
 use crate::statement::{Move, ObjectId, RefName, Statement};
 
 /// The most statements that one push may carry.
@@ -51,7 +50,7 @@ impl Gate {
             return Ok(());
         }
         self.session(repo, clock, &push.pusher, |session| {
-            let sorted = sort(repo, &session.book, push)?;
+            let sorted = sort(repo, session.book.court().policy.protected(), push)?;
             sorted.moves.iter().try_for_each(|(name, _)| session.read_back(name))?;
             let judged = sorted
                 .moves
@@ -71,7 +70,7 @@ impl Gate {
         let mut taken = Vec::new();
         let report = self.session(repo, clock, &push.pusher, |session| {
             let mut report = Report::default();
-            let sorted = sort(repo, &session.book, push).unwrap_or_default();
+            let sorted = sort(repo, session.book.court().policy.protected(), push).unwrap_or_default();
             for (name, update) in &sorted.moves {
                 session.read_back(name)?;
                 let ticket = session.book.ticket_for(&session.book.lane(name)?, &update.new)?;
@@ -109,8 +108,8 @@ impl Gate {
             return Ok(false);
         }
         let _steady = self.store.read()?;
-        let book = self.book(repo)?;
-        Ok(unfollowed(&book)?.is_empty() && sort(repo, &book, push).is_ok_and(|sorted| sorted.moves.is_empty()))
+        let sorted = self.protected(repo)?.and_then(|protected| sort(repo, &protected, push).ok());
+        Ok(sorted.is_some_and(|sorted| sorted.moves.is_empty()))
     }
 }
 
@@ -175,7 +174,7 @@ pub fn is_reserved(name: &str) -> bool {
         .any(|folder| name.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/')))
 }
 
-fn sort<'a>(repo: &Repo, book: &Book, push: &'a Push) -> Result<Sorted<'a>> {
+fn sort<'a>(repo: &Repo, protected: &Protected, push: &'a Push) -> Result<Sorted<'a>> {
     let mut sorted = Sorted::default();
     for update in &push.updates {
         // A push to a symbolic ref moves its target.
@@ -189,8 +188,8 @@ fn sort<'a>(repo: &Repo, book: &Book, push: &'a Push) -> Result<Sorted<'a>> {
             // Removing a replace ref only uncovers the real history.
             _ if name.as_str().starts_with("refs/replace/") && update.new.is_zero() => {}
             _ if is_reserved(name.as_str()) => return Err(reserved(format!("no one may push to {name}")).into()),
-            _ if book.court().policy.protects(name.as_str()) => sorted.moves.push((name.clone(), update)),
-            _ => check_no_disguise(repo, book, update)?,
+            _ if protected.contains(name.as_str()) => sorted.moves.push((name.clone(), update)),
+            _ => check_no_disguise(repo, protected, update)?,
         }
     }
     if !sorted.moves.is_empty() && !sorted.parcels.is_empty() {
@@ -208,8 +207,8 @@ fn sort<'a>(repo: &Repo, book: &Book, push: &'a Push) -> Result<Sorted<'a>> {
 }
 
 /// Refuses to move an open ref that someone would take for a protected one.
-fn check_no_disguise(repo: &Repo, book: &Book, update: &Update) -> Result<()> {
-    let (name, policy) = (update.name.as_str(), book.court().policy);
+fn check_no_disguise(repo: &Repo, protected: &Protected, update: &Update) -> Result<()> {
+    let name = update.name.as_str();
     let mut seen_as = name;
     while let Some((_, inner)) = seen_as.strip_prefix("refs/namespaces/").and_then(|rest| rest.split_once('/')) {
         seen_as = inner;
@@ -217,13 +216,13 @@ fn check_no_disguise(repo: &Repo, book: &Book, update: &Update) -> Result<()> {
     // `git rev-parse main` tries refs/main and refs/tags/main before the branch.
     let short = name.strip_prefix("refs/tags/").or(name.strip_prefix("refs/")).unwrap_or(name);
     let (branch, lower) = (format!("refs/heads/{short}"), name.to_lowercase());
-    let taken_for = if policy.protects(seen_as) || is_reserved(seen_as) {
+    let taken_for = if protected.contains(seen_as) || is_reserved(seen_as) {
         seen_as
     } else if update.new.is_zero() {
         return Ok(());
-    } else if policy.protects(&branch) && branch.parse::<RefName>().is_ok() && !repo.head(&branch)?.is_zero() {
+    } else if protected.contains(&branch) && branch.parse::<RefName>().is_ok() && !repo.head(&branch)?.is_zero() {
         &branch
-    } else if policy.protects(&lower) || is_reserved(&lower) {
+    } else if protected.contains(&lower) || is_reserved(&lower) {
         &lower
     } else {
         return Ok(());

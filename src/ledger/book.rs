@@ -1,16 +1,15 @@
 //! One repository's state, and the entries that have yet to be saved.
 
-use std::cell::RefCell;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Event, Record, Rows, Store};
-use crate::error::{Code, Context, Error, Refusal, Result};
+use super::{Entry, Event, Record, Rows, Store, policy};
+use crate::error::{Code, Context, Refusal, Result};
 use crate::judge::{Court, Dispute, Lane, Site, Standing, Ticket};
-use crate::policy::{Policy, Roster, Rule};
+use crate::policy::Policy;
 use crate::statement::{After, Checkpoint, Digest, KeyId, ObjectId, RefName, RepositoryId};
 
 #[derive(Clone)]
@@ -45,13 +44,6 @@ pub struct Header {
 #[derive(Clone, Serialize, Deserialize)]
 struct Target(Digest);
 
-/// A policy in a form that loads faster than TOML. `principals` is a blob.
-#[derive(Clone, Serialize, Deserialize)]
-struct Parsed {
-    principals: Digest,
-    rules: Vec<Rule>,
-}
-
 impl Record for Header {
     const KIND: &str = "header";
 }
@@ -66,11 +58,6 @@ impl Record for Dispute {
 }
 impl Record for Target {
     const KIND: &str = "target";
-}
-impl Record for Parsed {
-    /// It is only a cache, so its name changes with what it holds.
-    const KIND: &str = "policy-2";
-    const SHARED: bool = true;
 }
 
 impl Header {
@@ -200,30 +187,4 @@ impl<'s> Book<'s> {
     pub(super) fn put_target(&self, name: &RefName, new: &ObjectId, request: &Digest) {
         self.rows.put(&format!("{name} {new}"), Target(request.clone()));
     }
-}
-
-/// The policy with this digest, parsed once and kept.
-///
-/// A hook opens the book several times, and reading a large policy is most of what that costs.
-pub fn policy(rows: &Rows, digest: &Digest) -> Result<Rc<Policy>> {
-    thread_local! {
-        static LAST_READ: RefCell<Option<(Digest, Rc<Policy>)>> = const { RefCell::new(None) };
-    }
-    if let Some((_, policy)) = LAST_READ.with_borrow(|last| last.clone().filter(|(last, _)| last == digest)) {
-        return Ok(policy);
-    }
-    if let Some(parsed) = rows.get::<Parsed>(digest.as_str())? {
-        let json = rows.blob(&parsed.principals)?;
-        // They are parsed later, where no error can be told.
-        if Digest::of(&json) != parsed.principals {
-            return Err(Error::Unknown(format!("the ledger's blob {} is damaged", parsed.principals)));
-        }
-        let policy = Rc::new(Policy { principals: Roster::unread(json), rules: parsed.rules.clone() });
-        LAST_READ.set(Some((digest.clone(), policy.clone())));
-        return Ok(policy);
-    }
-    let policy = Policy::parse(&rows.blob(digest)?)?;
-    let principals = rows.put_json_blob(&policy.principals)?;
-    rows.put(digest.as_str(), Parsed { principals, rules: policy.rules.clone() });
-    Ok(Rc::new(policy))
 }

@@ -3,6 +3,7 @@
 mod edit;
 mod parse;
 mod pattern;
+mod protected;
 mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use edit::{Enrolment, enrol, template};
 pub use pattern::Pattern;
+pub use protected::Protected;
 pub use roster::Roster;
 
 use crate::error::spelled;
@@ -30,6 +32,8 @@ pub const DEFAULT_EXPIRY: SignedDuration = SignedDuration::from_hours(8);
 pub struct Policy {
     pub principals: Roster,
     pub rules: Vec<Rule>,
+    #[serde(skip)]
+    protected: Protected,
 }
 
 spelled! {
@@ -89,8 +93,16 @@ pub struct Rule {
 }
 
 impl Policy {
+    pub(crate) fn new(principals: Roster, rules: Vec<Rule>) -> Self {
+        Self { protected: Protected::by(&rules), principals, rules }
+    }
+
+    pub fn protected(&self) -> &Protected {
+        &self.protected
+    }
+
     pub fn protects(&self, name: &str) -> bool {
-        name == DRILL_REF || self.rules.iter().any(|rule| rule.names(name))
+        self.protected.contains(name)
     }
 
     /// `main` is the branch, whatever tags exist. A short name is a tag only if the policy protects it as one alone.

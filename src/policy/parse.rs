@@ -106,7 +106,7 @@ fn read(text: &str) -> Result<Policy, Fault> {
     let principals = file.principals.iter().map(|(name, table)| principal(name, table, &kinds, &mut owners));
     let principals = principals.collect::<Result<_, _>>()?;
     let rules = file.rules.iter().map(|table| rule(table, &kinds)).collect::<Result<_, _>>()?;
-    let policy = Policy { principals, rules };
+    let policy = Policy::new(principals, rules);
     if policy.rules.is_empty() {
         return Err(Fault(
             text.len()..text.len(),

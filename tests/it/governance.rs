@@ -141,13 +141,7 @@ fn protection_begins_with_a_baseline_and_ends_with_its_requests() {
 
 #[test]
 fn one_gate_serves_many_repositories_under_one_policy() {
-    let world = World::ungated("");
-    std::fs::write(world.path("policy.toml"), world.policy(MAIN)).unwrap();
-    world
-        .sh("git clone -q --bare ../shop.git ../blog.git && git remote add blog ../blog.git
-        countersign init ../shop.git --gate ../gate --policy ../policy.toml --remote git.example.com/shop
-        countersign init ../blog.git --gate ../gate --remote git.example.com/blog")
-        .ok();
+    let world = World::with_blog();
     let blog = |who: &str, args: &[&str]| world.cs(who, &[args, &["--remote", "blog"]].concat());
 
     world.commit(POLICY, "only the first repository carries the policy");

@@ -20,6 +20,7 @@ mod limits;
 mod mcp;
 mod model;
 mod notify;
+mod open_refs;
 mod operations;
 mod page;
 mod postgres;

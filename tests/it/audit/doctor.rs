@@ -36,12 +36,6 @@ fn mend(world: &World, next: &str) {
     world.sh(next.split('`').nth(1).unwrap()).ok();
 }
 
-fn edit_tables(world: &World, sql: &str) {
-    let changed =
-        rusqlite::Connection::open(world.path("shop.git/countersign/ledger.sqlite")).unwrap().execute(sql, []);
-    assert_ne!(changed.unwrap(), 0);
-}
-
 #[test]
 fn a_sound_installation_passes_every_check_and_doctor_writes_no_entry() {
     let world = World::new();
@@ -167,23 +161,23 @@ fn a_clock_behind_the_ledger_or_apart_from_every_signers_is_found() {
 fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
     Ledger::only_sqlite();
     type Harm = fn(&World);
-    let harms: [(Harm, &str); 7] = [
-        (|world| edit_tables(world, "UPDATE entries SET line = replace(line, 'bob', 'eve') WHERE seq = 5"), "entry 5"),
+    let harms: [(Harm, &str); 8] = [
+        (
+            |world| world.edit_tables("UPDATE records SET value = '[]' WHERE key LIKE 'protected%'"),
+            "is not what its entries add up to",
+        ),
+        (|world| world.edit_tables("UPDATE entries SET line = replace(line, 'bob', 'eve') WHERE seq = 5"), "entry 5"),
         (
             |world| {
-                edit_tables(
-                    world,
-                    "UPDATE records SET value = replace(value, 'heads/release', 'heads/other') WHERE key LIKE 'policy%'",
+                world.edit_tables("UPDATE records SET value = replace(value, 'heads/release', 'heads/other') WHERE key LIKE 'policy%'",
                 )
             },
             "is not what its entries add up to",
         ),
         (
             |world| {
-                edit_tables(
-                    world,
-                    "UPDATE records SET value = replace(value, 'move:', 'moved:') WHERE key LIKE 'lane/%'",
-                )
+                world
+                    .edit_tables("UPDATE records SET value = replace(value, 'move:', 'moved:') WHERE key LIKE 'lane/%'")
             },
             "is not what its entries add up to",
         ),
@@ -191,9 +185,9 @@ fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
             |world| {
                 // The parsed principals and their digest together, which no hook could tell from the real ones.
                 let nobody = Digest::of("[]");
-                edit_tables(world, &format!("INSERT INTO blobs VALUES ('{nobody}', CAST('[]' AS BLOB))"));
+                world.edit_tables(&format!("INSERT INTO blobs VALUES ('{nobody}', CAST('[]' AS BLOB))"));
                 let value = format!("json_set(value, '$.principals', '{nobody}')");
-                edit_tables(world, &format!("UPDATE records SET value = {value} WHERE key LIKE 'policy%'"));
+                world.edit_tables(&format!("UPDATE records SET value = {value} WHERE key LIKE 'policy%'"));
             },
             "is not what its entries add up to",
         ),

@@ -92,6 +92,18 @@ impl World {
         world
     }
 
+    /// One gate, in `gate`, for shop and for a second repository, which is the remote `blog`.
+    pub fn with_blog() -> Self {
+        let world = Self::ungated("");
+        std::fs::write(world.path("policy.toml"), world.policy(MAIN)).unwrap();
+        world
+            .sh("git clone -q --bare ../shop.git ../blog.git && git remote add blog ../blog.git
+            countersign init ../shop.git --gate ../gate --policy ../policy.toml --remote git.example.com/shop
+            countersign init ../blog.git --gate ../gate --remote git.example.com/blog")
+            .ok();
+        world
+    }
+
     /// As [`Self::with_rules`], but alice and carol approve with security keys, and erin's also asks for a PIN.
     pub fn with_security_keys(rules: &str) -> Option<Self> {
         let mut world = Self::ungated("");
@@ -320,6 +332,12 @@ impl World {
         if self.hosted.get().is_some() {
             self.sh("chown -R --reference=../shop.git/ ../shop.git/").ok();
         }
+    }
+
+    /// Changes some rows of the gate's SQLite file, behind its back.
+    pub fn edit_tables(&self, sql: &str) {
+        let tables = rusqlite::Connection::open(self.path("shop.git/countersign/ledger.sqlite")).unwrap();
+        assert_ne!(tables.execute(sql, []).unwrap(), 0, "{sql}");
     }
 
     /// The ledger's entries of one kind, as `log` files them.
