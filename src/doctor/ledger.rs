@@ -46,8 +46,9 @@ pub(super) fn health(gate: &Gate, repo: &Repo) -> Result<Found> {
     let (header, site) = (book.header(), book.site());
     // First, because the replay would be handed the same parsed policy.
     let policy = Policy::parse(&book.rows.blob(&header.policy)?)?;
-    let kept = (book.court().policy, protected(&book.rows, &header.policy)?);
-    if json!((&policy, policy.protected())) != json!((kept.0, kept.1.as_deref())) {
+    if json!(policy) != json!(book.court().policy)
+        || protected(&book.rows, &header.policy)?.is_some_and(|kept| json!(*kept) != json!(policy.protected()))
+    {
         return Ok(Found::fault(ASTRAY, RESTORE));
     }
     let publish = "run `countersign init` on the repository again, which publishes it";
