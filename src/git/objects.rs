@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use git2::{ObjectFormat, ObjectType, OdbLookupFlags, Oid, Repository};
+use git2::{ObjectFormat, ObjectType, Odb, OdbLookupFlags, Oid, Repository};
 use serde::Serialize;
 
 use crate::error::{Code, Context, Error, Refusal, Result};
@@ -54,8 +54,14 @@ impl Objects {
     /// Also reads the objects of a push that git has not yet accepted.
     pub fn add_quarantine(&mut self, folder: &Path) -> Result<()> {
         self.quarantine = Some(folder.to_owned());
-        let folder = folder.to_str().ok_or_else(|| Error::Unknown("the repository's path is not UTF-8".to_owned()))?;
-        Ok(self.store.odb()?.add_disk_alternate(folder)?)
+        self.add_folder(folder)
+    }
+
+    /// What the repository held before the push. Unlike opening it again, this reads no configuration.
+    pub fn without_quarantine(&self) -> Result<Self> {
+        let store = Repository::from_odb(Odb::new_ext(self.format)?)?;
+        let before = Self { store, git_dir: self.git_dir.clone(), quarantine: None, ..*self };
+        before.add_folder(&self.git_dir.join("objects")).map(|()| before)
     }
 
     pub fn has(&self, id: &ObjectId) -> bool {
@@ -193,6 +199,11 @@ impl Objects {
             "tree {tree}\n{parents}author {author} {at} +0000\ncommitter {COMMITTER} {at} +0000\n\n{message}\n"
         );
         self.write(ObjectType::Commit, commit.as_bytes())
+    }
+
+    fn add_folder(&self, folder: &Path) -> Result<()> {
+        let folder = folder.to_str().ok_or_else(|| Error::Unknown("the repository's path is not UTF-8".to_owned()))?;
+        Ok(self.store.odb()?.add_disk_alternate(folder)?)
     }
 
     fn write(&self, kind: ObjectType, bytes: &[u8]) -> Result<ObjectId> {

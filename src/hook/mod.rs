@@ -99,9 +99,8 @@ fn receive(hook: Hook, git_dir: &Path, shared: bool, open: Opener) -> Result<()>
         repo.objects.add_quarantine(Path::new(&quarantine))?;
     }
     if !push.pusher.is_empty() {
-        let before = Repo::open(git_dir)?;
-        push.arrivals =
-            repo.objects.arrivals(push.updates.iter().filter_map(|update| update.new.present()), &before.objects)?;
+        let tips = push.updates.iter().filter_map(|update| update.new.present());
+        push.arrivals = repo.objects.arrivals(tips, &repo.objects.without_quarantine()?)?;
     }
     gate.before_push(&repo, &push, &Timestamp::now).inspect_err(|failure| {
         // No post-receive follows a refusal. Its record goes to the main store: git deletes the quarantine.

@@ -1,6 +1,6 @@
 //! The ways in which git and OpenSSH mislead a gate that trusts them. The untouched key is in `keys`.
 
-use crate::harness::{Run, World};
+use crate::harness::{MAIN, Run, World};
 
 /// Speaks git's push protocol directly, to claim an `old` that `git push` never would.
 fn raw_delete(world: &World, old: &str) -> Run {
@@ -217,6 +217,21 @@ fn law_5_whoever_the_server_says_brought_the_commits_cannot_approve() {
     assert!(world.approve("bob", &id).refused("self-approval").contains("bob is its pusher (git:bob)"));
     world.approve("carol", &id).refused("self-approval");
     world.approve("dave", &id).ok();
+}
+
+#[test]
+fn whoever_pushes_on_top_of_commits_that_the_server_has_did_not_bring_them() {
+    for format in ["", "--object-format=sha256"] {
+        let world = World::ungated(format);
+        world.gate(&world.policy(MAIN));
+        let first = world.commit("a", "1");
+        world.sh("REMOTE_USER=bob git push -q origin HEAD:refs/heads/topic && git -C ../shop.git repack -adq").ok();
+        world.commit("b", "2");
+        world.sh("REMOTE_USER=carol git push -q origin HEAD:refs/heads/topic").ok();
+        let id = world.request("helper", &[&first]);
+        world.approve("bob", &id).refused("self-approval");
+        world.approve("carol", &id).ok();
+    }
 }
 
 #[test]
