@@ -53,7 +53,7 @@ fn an_endless_file_is_refused_as_a_statement_an_attachment_a_policy_a_key_or_a_l
     assert!(world.capped("countersign submit /dev/zero").refused("too-large").contains("1048576 bytes"));
     assert!(world.capped("countersign request --evidence /dev/zero").refused("too-large").contains("8388608 bytes"));
     assert!(world.capped("countersign policy check /dev/zero").fails(1, "refused").contains("4194304 bytes"));
-    world.capped("countersign revoke-key /dev/zero").fails(2, "/dev/zero");
+    world.capped("countersign revoke-key /dev/zero").fails(2, "/dev/zero: expected a public key");
     world.capped("countersign verify --ledger /dev/zero --gate-key ../keys/bob.pub").refused("bad-signature");
     let one_line = "{ printf {x; cat /dev/zero; } | countersign verify --ledger /dev/stdin --gate-key ../keys/bob.pub";
     assert!(world.sh(&format!("ulimit -d 3000000; {one_line}")).refused("bad-signature").contains("1073741824 bytes"));

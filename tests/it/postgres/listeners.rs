@@ -145,6 +145,26 @@ fn a_mirror_that_is_behind_freezes_nothing_even_while_the_forge_is_down() {
 }
 
 #[test]
+fn a_node_does_not_fetch_while_another_is_reading_what_it_fetched() {
+    Ledger::Postgres.test(|| {
+        let world = World::on_github(MAIN, &[], &[]);
+        let mirrored = || world.sh("git -C ../gate/mirrors/*.git rev-parse main").ok();
+        let name = world.sh("basename ../gate/mirrors/*.git .git").ok();
+        rest(&world, &[world.listener()]);
+        let gate = Gate::open(&world.path("gate")).unwrap();
+        let turn = gate.store().claim(&format!("fetch-{name}")).unwrap();
+        let (before, after) = (mirrored(), world.commit("a", "1"));
+        world.bypass("refs/heads/main", "HEAD");
+        world.github().state().pushed_by("alice");
+        world.github().flush();
+        std::thread::sleep(Duration::from_secs(2));
+        assert_eq!(mirrored(), before);
+        drop(turn);
+        eventually(|| (mirrored() == after).then_some(()));
+    });
+}
+
+#[test]
 fn a_node_that_lacks_a_requests_commits_does_not_end_it() {
     Ledger::Postgres.test(|| {
         let world = World::on_github(MAIN, &[], &[]);
