@@ -87,6 +87,7 @@ fn report(name: &str, times: &Times, small: &Times) {
         gate / shell,
         by_means("gated push") / by_means("shell hook"),
     );
-    println!("  unprotected push: countersign {:+.1}", added("open, gated push", "open, no gate"));
+    let [empty, gate] = ["open, empty hooks", "open, gated push"].map(|what| added(what, "open, no gate"));
+    println!("  unprotected push: empty hooks {empty:+.1}, countersign {gate:+.1}");
     println!("  {}", ["gated push", "both hooks", "request", "approve", "list", "show"].map(beside_small).join(", "));
 }

@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod floor;
 mod history;
 
 use std::path::{Path, PathBuf};
@@ -40,6 +41,7 @@ fn main() {
         history.grow_to(promotes);
         let (clone, fetch) = clone_and_fetch(&folder);
         let (first, heap, resident) = watch(&clone);
+        let (signatures, objects) = (floor::signatures(promotes), floor::objects(&clone));
         let verified: serde_json::Value = serde_json::from_str(&run(&clone, "countersign verify --json")).unwrap();
         assert_eq!([&verified["landings"], &verified["unexamined"]], [promotes, 0]);
         let [again, report] =
@@ -49,6 +51,7 @@ fn main() {
             verified["entries"].to_string(),
             promotes as f64 / first
         );
+        println!("{:10}on one core, the signatures alone take {signatures:.1} s, and git's objects {objects:.1} s", "");
     }
 }
 
