@@ -216,8 +216,11 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign3git4refs4Repo7setting17h*
 .text._ZN11countersign3git5range52_$LT$impl$u20$countersign..git..objects..Objects$GT$8arrivals17h*
 .text._ZN11countersign3git7objects5ident17h*
+.text._ZN11countersign3git7objects7Objects10add_folder17h*
 .text._ZN11countersign3git7objects7Objects14add_quarantine17h*
+.text._ZN11countersign3git7objects7Objects18without_quarantine17h*
 .text._ZN11countersign3git7objects7Objects6commit17h*
+.text._ZN11countersign4gate4home41_$LT$impl$u20$countersign..gate..Gate$GT$5id_at17h*
 .text._ZN11countersign4gate4node41_$LT$impl$u20$countersign..gate..Gate$GT$2at17h*
 .text._ZN11countersign4gate4node9read_line17h*
 .text._ZN11countersign4gate4push41_$LT$impl$u20$countersign..gate..Gate$GT$11before_push17h*
@@ -238,9 +241,7 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign4hook3run17h*
 .text._ZN11countersign4hook6report17h*
 .text._ZN11countersign6ledger4book4Book4lane17h*
-.text._ZN11countersign6ledger4book4Book4open17h*
 .text._ZN11countersign6ledger4book4Book4save17h*
-.text._ZN11countersign6ledger4book6policy17h*
 .text._ZN11countersign6ledger4rows4Rows3get17h*
 .text._ZN11countersign6ledger4rows4Rows3put17h*
 .text._ZN11countersign6ledger4rows4Rows4blob17h*
@@ -250,6 +251,9 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign6ledger6events49_$LT$impl$u20$countersign..ledger..book..Book$GT$6expire17h*
 .text._ZN11countersign6ledger8database6sqlite6Sqlite11shorten_log17h*
 .text._ZN11countersign6ledger8database6sqlite6Sqlite5batch17h*
+.text._ZN11countersign6ledger8policies6policy17h*
+.text._ZN11countersign6ledger8policies9protected17h*
+.text._ZN11countersign6policy6Policy3new17h*
 .text._ZN11countersign6policy7pattern7Pattern7matches17h*
 .text._ZN11countersign7program5whole17h*
 .text._ZN11countersign9statement3ids6in_hex17h*
@@ -279,19 +283,21 @@ SECTIONS { .text.hooks : {
 .text._ZN4core3ptr44drop_in_place$LT$countersign..gate..Gate$GT$17h*
 .text._ZN4core3ptr45drop_in_place$LT$serde_json..value..Value$GT$17h*
 .text._ZN4core3ptr46drop_in_place$LT$countersign..policy..Rule$GT$17h*
-.text._ZN4core3ptr49drop_in_place$LT$countersign..git..refs..Repo$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$countersign..gate..push..Push$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$rusqlite..statement..Statement$GT$17h*
 .text._ZN4core3ptr52drop_in_place$LT$countersign..judge..state..Lane$GT$17h*
 .text._ZN4core3ptr52drop_in_place$LT$countersign..judge..state..Site$GT$17h*
 .text._ZN4core3ptr52drop_in_place$LT$countersign..ledger..book..Book$GT$17h*
+.text._ZN4core3ptr52drop_in_place$LT$countersign..ledger..rows..Rows$GT$17h*
 .text._ZN4core3ptr52drop_in_place$LT$rusqlite..cache..StatementCache$GT$17h*
+.text._ZN4core3ptr53drop_in_place$LT$countersign..gate..charter..Home$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$rusqlite..cache..CachedStatement$GT$17h*
 .text._ZN4core3ptr54drop_in_place$LT$countersign..ledger..book..Header$GT$17h*
-.text._ZN4core3ptr54drop_in_place$LT$countersign..ledger..book..Parsed$GT$17h*
+.text._ZN4core3ptr55drop_in_place$LT$countersign..git..objects..Objects$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$countersign..gate..charter..Charter$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$countersign..gate..session..Session$GT$17h*
 .text._ZN4core3ptr57drop_in_place$LT$countersign..gate..observe..Carriers$GT$17h*
+.text._ZN4core3ptr58drop_in_place$LT$countersign..ledger..policies..Parsed$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$countersign..policy..pattern..Pattern$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$rusqlite..raw_statement..RawStatement$GT$17h*
 .text._ZN4core3ptr66drop_in_place$LT$countersign..ledger..database..sqlite..Sqlite$GT$17h*
@@ -303,6 +309,7 @@ SECTIONS { .text.hooks : {
 .text._ZN4core3ptr94drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$countersign..judge..verdict..Grant$GT$$GT$17h*
 .text._ZN4core3str21_$LT$impl$u20$str$GT$12trim_matches17h*
 .text._ZN4core4hash11BuildHasher8hash_one17h*
+.text._ZN4core4iter6traits12double_ended19DoubleEndedIterator9try_rfold17h*
 .text._ZN4core6result19Result$LT$T$C$E$GT$11inspect_err17h*
 .text._ZN4core6result19Result$LT$T$C$E$GT$11map_or_else17h*
 .text._ZN4git23oid3Oid12from_str_ext17h*
@@ -324,7 +331,9 @@ SECTIONS { .text.hooks : {
 .text._ZN4jiff3fmt8temporal6parser14DateTimeParser23parse_temporal_datetime17h*
 .text._ZN4jiff3fmt8temporal6parser14ParsedDateTime12to_timestamp17h*
 .text._ZN4jiff9timestamp9Timestamp3now17h*
-.text._ZN4sha26sha25611compress25617h*
+.text._ZN4ring6digest12BlockContext10try_finish17h*
+.text._ZN4ring6digest7Context6update17h*
+.text._ZN4ring6digest8dynstate23sha256_block_data_order17h*
 .text._ZN51_$LT$$RF$str$u20$as$u20$git2..util..IntoCString$GT$13into_c_string17h*
 .text._ZN55_$LT$T$u20$as$u20$countersign..ledger..rows..Stored$GT$4json17h*
 .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert17h*
@@ -343,6 +352,7 @@ SECTIONS { .text.hooks : {
 .text._ZN70_$LT$std..ffi..os_str..OsString$u20$as$u20$git2..util..IntoCString$GT$13into_c_string17h*
 .text._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
 .text._ZN72_$LT$countersign..ledger..book..Header$u20$as$u20$core..clone..Clone$GT$5clone17h*
+.text._ZN76_$LT$countersign..policy..pattern..Pattern$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed12has_next_key17h*
 .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed17h*
 .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$15next_value_seed17h*
@@ -368,6 +378,7 @@ SECTIONS { .text.hooks : {
 .text._ZN8rusqlite9statement9Statement9value_ref17h*
 .text._ZN94_$LT$rusqlite..row..Rows$u20$as$u20$fallible_streaming_iterator..FallibleStreamingIterator$GT$7advance17h*
 .text._ZN96_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone13clone_subtree17h*
+.text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_seq17h*
 .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_str17h*
 .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_u6417h*
 .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_option17h*
@@ -809,6 +820,7 @@ SECTIONS { .text.hooks : {
 .text.resolveOrderGroupBy
 .text.resolveP2Values
 .text.resolveSelectStep
+.text.ring_core_0_17_14__OPENSSL_cpuid_setup
 .text.robust_open
 .text.selectAddSubqueryTypeInfo
 .text.selectExpander
@@ -1090,7 +1102,7 @@ SECTIONS { .text.hooks : {
 .text.unlikely._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner11finish_growCs*_3std*
 .text.unlikely._ZN10serde_json4read9SliceRead19skip_to_escape_slow17h*
 .text.unlikely._ZN3std3sys12thread_local6native4lazy20Storage$LT$T$C$D$GT$16get_or_init_slow17h*
-.text.unlikely._ZN4sha26sha25611shani_cpuid8init_get10init_inner17h*
+.text.unlikely._ZN4ring8polyfill9once_cell4race16OnceNonZeroUsize4init17h*
 .text.unlikely._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4grow17h*
 .text.unlikely._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
 .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
@@ -1309,7 +1321,6 @@ SECTIONS { .text.hooks : {
 .text._ZN4core3ptr52drop_in_place$LT$countersign..judge..state..Open$GT$17h*
 .text._ZN4core3ptr52drop_in_place$LT$countersign..judge..state..Slot$GT$17h*
 .text._ZN4core3ptr52drop_in_place$LT$countersign..ledger..view..View$GT$17h*
-.text._ZN4core3ptr53drop_in_place$LT$countersign..gate..charter..Home$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$countersign..judge..facts..Facts$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$countersign..judge..state..Actor$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$countersign..judge..state..Claim$GT$17h*
@@ -1340,6 +1351,7 @@ SECTIONS { .text.hooks : {
 .text._ZN4jiff3fmt8temporal7printer15DateTimePrinter14print_time_buf17h*
 .text._ZN4jiff3fmt8temporal7printer15DateTimePrinter15print_timestamp28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4jiff9timestamp19TimestampArithmetic14saturating_add17h*
+.text._ZN4sha26sha25611compress25617h*
 .text._ZN4sha26sha51211compress51217h*
 .text._ZN4sha26sha5128x86_avx28compress17h*
 .text._ZN50_$LT$T$u20$as$u20$base64ct..encoding..Encoding$GT$6decode17h*
@@ -1581,6 +1593,7 @@ SECTIONS { .text.hooks : {
 .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB5_6RawVecINtNtNtCs*_5gimli4read4unit14AttributeValueINtNtBR_12endian_slice11EndianSliceNtNtBT_9endianity12LittleEndianEjEE8grow_oneCs*_3std*
 .text.unlikely._RNvNtNtCs*_3std6thread7current12init_current*
 .text.unlikely._ZN3std4sync9once_lock17OnceLock$LT$T$GT$10initialize17h*
+.text.unlikely._ZN4sha26sha25611shani_cpuid8init_get10init_inner17h*
 .text.unlikely._ZN4sha26sha51210avx2_cpuid8init_get10init_inner17h*
 .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$10grow_exact17h*
 .text.updateRangeAffinityStr

@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use sha2::{Digest as _, Sha256};
+use ring::digest::{Context, SHA256};
 
 use super::{Content, Objects};
 use crate::error::Result;
@@ -30,11 +30,16 @@ pub(super) struct Edits {
 }
 
 /// The files so far, which must come in the order of their paths.
-#[derive(Default)]
 pub(super) struct Sum {
     lines: usize,
-    patch: Sha256,
+    patch: Context,
     marks: Marks,
+}
+
+impl Default for Sum {
+    fn default() -> Self {
+        Self { lines: 0, patch: Context::new(&SHA256), marks: Marks::default() }
+    }
 }
 
 impl Objects {
@@ -80,7 +85,7 @@ impl Edits {
 impl Sum {
     pub fn with(mut self, edits: Edits) -> Self {
         self.lines += edits.lines;
-        self.patch.update(edits.patch);
+        self.patch.update(&edits.patch);
         self.marks.paths.insert(edits.path);
         self.marks.files.insert(edits.file);
         self.marks.lines.extend(edits.marks);
@@ -101,6 +106,7 @@ fn file_mark(change: &Change) -> u64 {
 
 /// 48 bits, which any JSON reader keeps whole.
 fn mark(parts: &[&[u8]]) -> u64 {
-    let hash = parts.iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part).chain_update([0])).finalize();
-    hash[..6].iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte))
+    let mut hasher = Context::new(&SHA256);
+    parts.iter().flat_map(|part| [*part, b"\0"]).for_each(|bytes| hasher.update(bytes));
+    hasher.finish().as_ref()[..6].iter().fold(0, |mark, byte| mark << 8 | u64::from(*byte))
 }

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use ring::digest::{Context, SHA256};
 use serde::de::Visitor;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use sha2::{Digest as _, Sha256};
 
 use crate::text::{clip, hides, quoted};
 
@@ -78,11 +78,13 @@ checked_text!(
 
 impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        Self::finish(Sha256::new_with_prefix(bytes))
+        let mut hasher = Context::new(&SHA256);
+        hasher.update(bytes.as_ref());
+        Self::finish(hasher)
     }
 
-    pub fn finish(hasher: Sha256) -> Self {
-        Self(in_hex(&hasher.finalize()))
+    pub fn finish(hasher: Context) -> Self {
+        Self(in_hex(hasher.finish().as_ref()))
     }
 
     pub fn zero() -> Self {
