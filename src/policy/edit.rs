@@ -1,11 +1,11 @@
 //! Writes and extends a policy file, keeping its comments and layout.
 
-use toml_edit::{Array, DocumentMut, Item, Table, value};
+use toml_edit::{Array, DocumentMut, Item, RawString, Table, Value, value};
 
 use super::parse::parse_name;
 use super::{Kind, Policy};
 use crate::error::{Context, Error, Result};
-use crate::statement::{AnyKey, Proof};
+use crate::statement::{AnyKey, KeyId};
 
 /// A principal to add, or what to add to one who is there.
 #[derive(Debug, Clone)]
@@ -51,15 +51,8 @@ pub fn enrol(text: &[u8], new: &Enrolment) -> Result<String> {
     }
     let key_id = new.key.id();
     let listed = before.owner(&key_id);
-    if let Some((owner, key)) = listed {
-        if owner.name != name {
-            return Err(Error::Usage(format!("the key {key_id} is already {}'s", owner.name)));
-        }
-        if new.software && key.best != Some(Proof::Software) {
-            return Err(Error::Usage(format!(
-                "the key {key_id} is under {name}'s `keys`: move it to `software_keys` by hand"
-            )));
-        }
+    if let Some((owner, _)) = listed.filter(|(owner, _)| owner.name != name) {
+        return Err(Error::Usage(format!("the key {key_id} is already {}'s", owner.name)));
     }
 
     let text = String::from_utf8_lossy(text);
@@ -80,7 +73,13 @@ pub fn enrol(text: &[u8], new: &Enrolment) -> Result<String> {
     if let Some(supervisor) = &new.supervisor {
         entry["supervisor"] = value(supervisor);
     }
-    let key = listed.is_none().then(|| new.key.line());
+    let key = match listed {
+        None => Some(new.key.line()),
+        Some(_) if new.software => {
+            entry.get_mut("keys").and_then(Item::as_array_mut).and_then(|keys| take(keys, &key_id))
+        }
+        Some(_) => None,
+    };
     let keys = if new.software { "software_keys" } else { "keys" };
     for (field, items) in
         [("roles", &new.roles[..]), ("emails", &new.emails), ("accounts", &new.accounts), (keys, key.as_slice())]
@@ -98,4 +97,20 @@ pub fn enrol(text: &[u8], new: &Enrolment) -> Result<String> {
     }
     Policy::parse(edited.as_bytes())?;
     Ok(edited)
+}
+
+/// Takes a key out of a list, as it is written there. The comments around it stay, as they may be about its neighbours.
+fn take(keys: &mut Array, id: &KeyId) -> Option<String> {
+    let is_it = |line: &str| line.parse::<AnyKey>().is_ok_and(|key| key.id() == *id);
+    let place = keys.iter().position(|key| key.as_str().is_some_and(is_it))?;
+    let key = keys.remove(place);
+    let text = |raw: Option<&RawString>| raw.and_then(RawString::as_str).unwrap_or_default().to_owned();
+    let around = text(key.decor().prefix()) + &text(key.decor().suffix());
+    if around.contains('#') {
+        match keys.get_mut(place).map(Value::decor_mut) {
+            Some(next) => next.set_prefix(around + &text(next.prefix())),
+            None => keys.set_trailing(around + &text(Some(keys.trailing()))),
+        }
+    }
+    key.as_str().map(str::to_owned)
 }

@@ -223,3 +223,27 @@ fn whoever_is_later_found_behind_a_bypass_cannot_adopt_it_even_if_it_was_a_rollb
     assert!(world.cs("bob", &["adopt", "main", "--yes"]).refused("self-approval").contains("bob is its pusher"));
     world.cs("alice", &["adopt", "main", "--yes"]).ok();
 }
+
+#[test]
+fn adding_a_listed_key_with_software_moves_it_and_keeps_every_comment() {
+    let world = World::ungated("");
+    let [bob, other] = ["bob", "mallory"].map(|name| world.public_key(name));
+    for (keys, comments) in [
+        (format!("['{bob}']"), 0),
+        (format!("[ # first\n  '{bob}', # second\n  '{other}', # third\n]"), 3),
+        (format!("[\n  '{other}', # first\n  '{bob}' # second\n]"), 2),
+        (format!("[\n  # first\n  '{bob}', # second\n]"), 2),
+    ] {
+        let file = world.path("policy.toml");
+        std::fs::write(&file, format!("version = 1\n{MAIN}\n[principals.bob]\nkind = 'human'\nkeys = {keys}\n"))
+            .unwrap();
+        let add = ["policy", "add", "bob", "../keys/bob.pub", "--software", "--file", file.to_str().unwrap()];
+        world.cs("", &add).ok();
+        let text = world.read("policy.toml");
+        let (left, moved) = text.split_once("software_keys").unwrap();
+        assert!(moved.contains(&bob) && !left.contains(&bob), "{text}");
+        assert_eq!((left.contains(&other), left.matches('#').count()), (keys.contains(&other), comments), "{text}");
+        world.cs("", &add).ok();
+        assert_eq!(world.read("policy.toml"), text);
+    }
+}
