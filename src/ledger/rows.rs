@@ -24,6 +24,8 @@ pub struct Rows<'s> {
     pub(super) store: Option<&'s Store>,
     scope: String,
     records: RefCell<BTreeMap<String, Row>>,
+    /// The store's keys, by the prefix that was asked for.
+    listed: RefCell<BTreeMap<String, Rc<[String]>>>,
     new_blobs: RefCell<BTreeMap<Digest, Rc<[u8]>>>,
 }
 
@@ -46,7 +48,8 @@ impl<T: Record> Stored for T {
 
 impl<'s> Rows<'s> {
     pub fn new(store: Option<&'s Store>, scope: &str) -> Self {
-        Self { store, scope: scope.to_owned(), records: RefCell::default(), new_blobs: RefCell::default() }
+        let (records, listed, new_blobs) = Default::default();
+        Self { store, scope: scope.to_owned(), records, listed, new_blobs }
     }
 
     pub fn get<T: Record>(&self, key: &str) -> Result<Option<Rc<T>>> {
@@ -67,8 +70,7 @@ impl<'s> Rows<'s> {
     /// The keys that start with `prefix`, in order.
     pub fn keys<T: Record>(&self, prefix: &str) -> Result<Vec<String>> {
         let prefix = full_key::<T>(prefix);
-        let stored = self.store.map(|store| store.keys(self.scope_of(T::SHARED), &prefix)).transpose()?;
-        let mut keys: BTreeSet<String> = stored.into_iter().flatten().collect();
+        let mut keys: BTreeSet<String> = self.stored_keys(&prefix, T::SHARED)?.iter().cloned().collect();
         for (key, row) in self.records.borrow().range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix))
         {
             match row.value {
@@ -117,11 +119,20 @@ impl<'s> Rows<'s> {
     /// Writes what changed into the store's open transaction, and forgets all that was read.
     pub fn save(&self) -> Result<()> {
         let Some(store) = self.store else { return Ok(()) };
+        self.listed.take();
         for (key, row) in self.records.take().into_iter().filter(|(_, row)| row.changed) {
             let json = row.value.map(|value| value.json()).transpose().context(&key)?;
             store.put_record(self.scope_of(row.shared), &key, json.as_deref())?;
         }
         self.new_blobs.take().iter().try_for_each(|(digest, body)| store.put_blob(digest, body))
+    }
+
+    fn stored_keys(&self, prefix: &str, shared: bool) -> Result<Rc<[String]>> {
+        if let Some(keys) = self.listed.borrow().get(prefix) {
+            return Ok(keys.clone());
+        }
+        let keys = self.store.map(|store| store.keys(self.scope_of(shared), prefix)).transpose()?.unwrap_or_default();
+        Ok(self.listed.borrow_mut().entry(prefix.to_owned()).or_insert(keys.into()).clone())
     }
 
     fn set<T: Record>(&self, key: &str, value: Option<Rc<dyn Stored>>) {

@@ -160,8 +160,13 @@ fn signed_bytes(payload: &[u8]) -> Vec<u8> {
 
 /// DSSE allows either base64 alphabet.
 fn decode(text: &str) -> Result<Vec<u8>, Refusal> {
+    let standard = |digit: u8| match digit {
+        b'-' => b'+',
+        b'_' => b'/',
+        _ => digit,
+    };
     STANDARD_PAD_INDIFFERENT
-        .decode(text.replace('-', "+").replace('_', "/"))
+        .decode(text.bytes().map(standard).collect::<Vec<u8>>())
         .map_err(|cause| malformed(format!("the envelope holds bad base64: {cause}")))
 }
 
