@@ -1,6 +1,5 @@
 //! One repository on four servers: with the gate, with no hook, with hooks that do nothing, and with the shell hook.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use countersign::gate::{Gate, RestoreCheck, Setup};
@@ -9,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use ssh_key::PrivateKey;
 
 use super::harness::{BINARY, MAIN, Run, World};
-use super::history::History;
+use super::history::{History, crowd};
 use super::timing::Times;
 
 pub struct Scenario {
@@ -40,7 +39,7 @@ impl Stage {
     pub fn new(scenario: &Scenario, program: &Path, shell_hook: &Path) -> Self {
         let mut world = World::ungated(scenario.flags);
         world.env.push(("COUNTERSIGN_PUSHER".into(), scenario.pusher.into()));
-        world.gate(&policy(&world, scenario));
+        world.gate(&(world.policy(MAIN) + &crowd(scenario.principals, scenario.rules)));
         Run::of(world.command(program.to_str().unwrap()).args(["init", "../shop.git"])).ok();
         enrol_others(&world, scenario.repositories);
         let key = |name| (name, PrivateKey::from_openssh(world.read(&format!("keys/{name}"))).unwrap());
@@ -119,22 +118,6 @@ impl Stage {
         let kilobytes = run.err.trim().parse::<f64>().ok().filter(|_| run.status == 0);
         kilobytes.map_or(format!("memory unknown: {}", run.err), |kilobytes| format!("{:.1} MB", kilobytes / 1024.0))
     }
-}
-
-/// Each further rule names main, and has a pattern that no literal start rules out.
-fn policy(world: &World, scenario: &Scenario) -> String {
-    let mut policy = world.policy(MAIN);
-    for n in 0..scenario.rules {
-        writeln!(policy, "[[rules]]\nrefs = ['refs/heads/main']\npaths = ['team{n}/**', '**/*.x{n}']\napprovals = 2")
-            .unwrap();
-    }
-    for n in 0..scenario.principals {
-        let seed = countersign::statement::Digest::of(n.to_string()).as_str().as_bytes()[..32].try_into().unwrap();
-        let key = PrivateKey::from(ssh_key::private::Ed25519Keypair::from_seed(&seed)).public_key().to_string();
-        writeln!(policy, "[principals.p{n}]\nkind = 'human'\nemails = ['p{n}@example.com']\nsoftware_keys = ['{key}']")
-            .unwrap();
-    }
-    policy
 }
 
 fn enrol_others(world: &World, count: usize) {

@@ -29,7 +29,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(folder: &Path) -> Self {
+    pub fn new(folder: &Path, more_policy: &str) -> Self {
         let keys: [(_, PrivateKey); 3] = [("agent", 1), ("bob", 2), ("carol", 3)]
             .map(|(name, seed)| (name, Ed25519Keypair::from_seed(&[seed; 32]).into()));
         let [agent, bob, carol] = keys.each_ref().map(|(_, key)| key.public_key().to_string());
@@ -37,7 +37,7 @@ impl History {
             "version = 1\n[[rules]]\nrefs = ['{MAIN}']\n[principals]\n\
              agent = {{ kind = 'service', emails = ['agent@example.com'], keys = ['{agent}'] }}\n\
              bob = {{ kind = 'human', roles = ['admin'], software_keys = ['{bob}'] }}\n\
-             carol = {{ kind = 'human', roles = ['admin'], software_keys = ['{carol}'] }}\n"
+             carol = {{ kind = 'human', roles = ['admin'], software_keys = ['{carol}'] }}\n{more_policy}"
         );
         std::fs::write(folder.join("policy.toml"), policy).unwrap();
         run(folder, "git init -q --bare -b main shop.git");
@@ -169,6 +169,17 @@ impl History {
         write(&mut BufWriter::new(git.stdin.take().unwrap()));
         assert!(git.wait().unwrap().success());
     }
+}
+
+/// Tables to add to a policy. Each rule names main, and has a pattern that no literal start rules out.
+pub fn crowd(principals: usize, rules: usize) -> String {
+    let rule = |n| format!("[[rules]]\nrefs = ['{MAIN}']\npaths = ['team{n}/**', '**/*.x{n}']\napprovals = 2\n");
+    let principal = |n: usize| {
+        let seed = Digest::of(n.to_string()).as_str().as_bytes()[..32].try_into().unwrap();
+        let key = PrivateKey::from(Ed25519Keypair::from_seed(&seed)).public_key().to_string();
+        format!("[principals.p{n}]\nkind = 'human'\nemails = ['p{n}@example.com']\nsoftware_keys = ['{key}']\n")
+    };
+    (0..rules).map(rule).chain((0..principals).map(principal)).collect()
 }
 
 pub fn run(folder: &Path, line: &str) -> String {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use history::{History, command, run};
+use history::{History, command, crowd, run};
 
 fn main() {
     let mut sizes: Vec<usize> = std::env::args().filter_map(|arg| arg.parse().ok()).collect();
@@ -22,7 +22,7 @@ fn main() {
     let temporary = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let folder = std::env::var_os("BENCH_DIR").map_or(temporary.path().to_owned(), PathBuf::from);
     std::fs::create_dir_all(&folder).unwrap();
-    let mut history = History::new(&folder);
+    let mut history = History::new(&folder, "");
 
     if let (Ok(gittuf), Some(repo)) = (std::env::var("GITTUF"), std::env::var_os("GITTUF_REPO").map(PathBuf::from)) {
         let promotes = run(&repo, "git rev-list --count refs/heads/main").trim().parse().unwrap();
@@ -37,7 +37,7 @@ fn main() {
     }
 
     println!("promotes   entries  git fetch  verify  promotes/s  heap MB  with mapped packs  verify again  report");
-    for promotes in sizes {
+    for promotes in sizes.iter().copied() {
         history.grow_to(promotes);
         let (clone, fetch) = clone_and_fetch(&folder);
         let (first, heap, resident) = watch(&clone);
@@ -53,6 +53,15 @@ fn main() {
         );
         println!("{:10}on one core, the signatures alone take {signatures:.1} s, and git's objects {objects:.1} s", "");
     }
+
+    let (folder, promotes) = (folder.join("crowd"), sizes[0]);
+    std::fs::create_dir(&folder).unwrap();
+    History::new(&folder, &crowd(1000, 200)).grow_to(promotes);
+    let (first, heap, _) = watch(&clone_and_fetch(&folder).0);
+    let rate = promotes as f64 / first;
+    println!(
+        "{promotes} promotes under 1,000 principals and 200 rules: {first:.1} s, {rate:.0} a second, {heap} MB of heap"
+    );
 }
 
 /// A new clone that holds the ledger's objects and has verified nothing, and how long git took to bring them.
