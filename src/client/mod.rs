@@ -6,6 +6,7 @@ mod history;
 mod landing;
 mod listener;
 mod pin;
+mod policy;
 mod push;
 mod reading;
 mod review;

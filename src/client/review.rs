@@ -59,7 +59,7 @@ impl Reading<'_> {
             let lane = lanes.entry(name.clone()).or_insert(self.book.lane(name)?);
             let known = |who: &String| {
                 who == NO_EMAIL
-                    || self.book.court().policy.principals.iter().any(|principal| principal.emails.contains(who))
+                    || self.book.court().policy.principals.with(who).any(|principal| principal.emails.contains(who))
             };
             let emails =
                 ticket.facts.people.iter().filter(|person| person.part != Part::Pusher && person.on.is_empty());

@@ -59,9 +59,10 @@ impl Client {
         let seen = Pin { gate_key, default_branch: site.default_branch.clone(), checkpoint, envelope };
         self.advance_pin(pinned.as_ref(), &seen, &site.former)?;
 
-        let policy = self.published(&files, view.header.policy.as_str(), &view.header.policy)?;
+        let text = self.published(&files, view.header.policy.as_str(), &view.header.policy)?;
+        let policy = self.parsed_policy(&view.header.policy, &text)?;
         let now = Timestamp::now().max(view.header.at);
-        let mut book = view.into_book(policy)?;
+        let mut book = view.into_book(text, policy);
         book.expire_all(now)?;
         Ok(Snapshot { book, now, checkpoint: seen.checkpoint, envelope: seen.envelope, files })
     }

@@ -46,7 +46,7 @@ pub(super) fn health(gate: &Gate, repo: &Repo) -> Result<Found> {
     let (header, site) = (book.header(), book.site());
     // First, because the replay would be handed the same parsed policy.
     let policy = Policy::parse(&book.rows.blob(&header.policy)?)?;
-    if json!(policy) != json!(book.court().policy)
+    if policy.packed() != book.court().policy.packed()
         || protected(&book.rows, &header.policy)?.is_some_and(|kept| json!(*kept) != json!(policy.protected()))
     {
         return Ok(Found::fault(ASTRAY, RESTORE));

@@ -49,7 +49,7 @@ impl Gate {
         Ok(Facts {
             action: landing.action,
             lines: survey.lines,
-            people: people(objects, book, question, &landing, (&survey, &listing))?,
+            people: people(objects, book, question, &landing, (&survey, &listing))?.into(),
             witnesses: book.court().policy.witnesses(name, listing.paths()),
             patch: survey.patch,
             policy: proposed_policy(objects, book, name, &listing)?,

@@ -14,7 +14,8 @@ impl Court<'_> {
         if signed.signer().key != self.site.gate_key {
             return Err(malformed("only the gate makes a request for a pull request"));
         }
-        let known = self.policy.principals.iter().find(|principal| principal.accounts.contains(&pull.account));
+        let known =
+            self.policy.principals.with(&pull.account).find(|principal| principal.accounts.contains(&pull.account));
         Ok(Actor {
             // No principal's name has a colon, so an outsider passes for nobody.
             name: known.map_or(&pull.account, |known| &known.name).clone(),

@@ -1,6 +1,7 @@
 //! Raw facts about a change, as read from git objects. They name no principal: the policy in force does that.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ use crate::statement::{Action, Digest, ObjectId, RefName};
 pub const MAX_COMMITS: usize = 100_000;
 pub const MAX_PATHS: usize = 200_000;
 
-/// What stays small however large the change is.
+/// What stays small however large the change is. Each judgment copies it, so a copy shares its lists.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Facts {
     pub action: Action,
@@ -18,9 +19,9 @@ pub struct Facts {
     pub base: Option<ObjectId>,
     pub new: ObjectId,
     pub lines: u64,
-    pub people: BTreeSet<Contribution>,
+    pub people: Arc<BTreeSet<Contribution>>,
     /// Paths that select the same rules as all the touched paths do.
-    pub witnesses: Vec<String>,
+    pub witnesses: Arc<[String]>,
     /// The same for the same edits, whatever their base, message or number of commits.
     pub patch: Digest,
     /// The blob of the proposed policy, when the change touches it.

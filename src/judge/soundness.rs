@@ -236,7 +236,7 @@ impl<'a> Court<'a> {
             base: None,
             new: self.site.zero.clone(),
             lines: 1,
-            people: BTreeSet::new(),
+            people: BTreeSet::new().into(),
             witnesses: policy_ref.map(|_| POLICY_PATH.to_owned()).into_iter().collect(),
             patch: Digest::zero(),
             policy: policy_ref.map(|_| Digest::zero()),

@@ -116,10 +116,8 @@ impl<'a> Court<'a> {
                 involved.insert(name.clone(), "requested it".to_owned());
             }
         }
-        for principal in self.policy.principals.iter() {
-            let keys = principal.keys.iter().map(|key| key.id.as_str());
-            let mut known_as = principal.emails.iter().chain(&principal.accounts).map(String::as_str).chain(keys);
-            if let Some((who, part)) = known_as.find_map(|who| parts.get_key_value(who)) {
+        for principal in parts.keys().flat_map(|who| self.policy.principals.with(who)) {
+            if let Some((who, part)) = principal.aliases().find_map(|who| parts.get_key_value(who)) {
                 involved.entry(principal.name.clone()).or_insert_with(|| format!("is its {part} ({who})"));
             }
         }

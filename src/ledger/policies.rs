@@ -8,18 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Record, Rows};
 use crate::error::{Error, Result};
-use crate::policy::{Policy, Protected, Roster, Rule};
+use crate::policy::{PACKING, Policy, Protected};
 use crate::statement::Digest;
 
-/// `principals` is a blob.
+/// The blob of [`Policy::packed`].
 #[derive(Clone, Serialize, Deserialize)]
-struct Parsed {
-    principals: Digest,
-    rules: Vec<Rule>,
-}
+struct Packed(Digest);
 
-impl Record for Parsed {
-    const KIND: &str = "policy-3";
+impl Record for Packed {
+    const KIND: &str = PACKING;
     const SHARED: bool = true;
 }
 impl Record for Protected {
@@ -37,19 +34,14 @@ pub fn policy(rows: &Rows, digest: &Digest) -> Result<Rc<Policy>> {
     if let Some((_, policy)) = LAST_READ.with_borrow(|last| last.clone().filter(|(last, _)| last == digest)) {
         return Ok(policy);
     }
-    if let Some(parsed) = rows.get::<Parsed>(digest.as_str())? {
-        let json = rows.blob(&parsed.principals)?;
-        // They are parsed later, where no error can be told.
-        if Digest::of(&json) != parsed.principals {
-            return Err(Error::Unknown(format!("the ledger's blob {} is damaged", parsed.principals)));
-        }
-        let policy = Rc::new(Policy::new(Roster::unread(json), parsed.rules.clone()));
+    if let Some(Packed(blob)) = rows.get(digest.as_str())?.as_deref() {
+        let policy = Some(rows.blob(blob)?).filter(|packed| Digest::of(packed) == *blob).and_then(Policy::unpack);
+        let policy = Rc::new(policy.ok_or_else(|| Error::Unknown(format!("the ledger's blob {blob} is damaged")))?);
         LAST_READ.set(Some((digest.clone(), policy.clone())));
         return Ok(policy);
     }
     let policy = Policy::parse(&rows.blob(digest)?)?;
-    let principals = rows.put_json_blob(&policy.principals)?;
-    rows.put(digest.as_str(), Parsed { principals, rules: policy.rules.clone() });
+    rows.put(digest.as_str(), Packed(rows.put_blob(policy.packed().clone())));
     rows.put(digest.as_str(), policy.protected().clone());
     Ok(Rc::new(policy))
 }

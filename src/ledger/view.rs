@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Book, Header, Rows};
 use crate::error::Result;
 use crate::judge::{Lane, Ticket};
+use crate::policy::Policy;
 use crate::statement::Digest;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,13 +29,15 @@ impl View {
     }
 
     /// A book to ask the judge with. It knows only what the view holds, and saves nothing.
-    pub fn into_book(self, policy: Vec<u8>) -> Result<Book<'static>> {
+    ///
+    /// `policy` is `text`, parsed.
+    pub fn into_book(self, text: Vec<u8>, policy: Policy) -> Book<'static> {
         let rows = Rows::new(None, "");
-        rows.put_blob(policy);
-        let mut book = Book::with(rows, self.header)?;
+        rows.put_blob(text);
+        let mut book = Book { rows, header: self.header, policy: policy.into(), unsaved: Vec::new() };
         self.lanes.into_iter().for_each(|lane| book.put_lane(lane));
         self.requests.into_iter().for_each(|ticket| book.put_ticket(ticket));
-        Ok(book)
+        book
     }
 }
 

@@ -1,17 +1,20 @@
 //! Who is who, and what each ref needs. No I/O, no clock.
 
 mod edit;
+mod packed;
 mod parse;
 mod pattern;
 mod protected;
 mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::{Deserialize, Serialize};
 
 pub use edit::{Enrolment, enrol, template};
+pub use packed::PACKING;
 pub use pattern::Pattern;
 pub use protected::Protected;
 pub use roster::Roster;
@@ -28,11 +31,10 @@ pub const ADMIN: &str = "admin";
 pub const DEFAULT_EXPIRY: SignedDuration = SignedDuration::from_hours(8);
 
 /// A policy that [`Policy::parse`] accepted.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub struct Policy {
     pub principals: Roster,
     pub rules: Vec<Rule>,
-    #[serde(skip)]
     protected: Protected,
 }
 
@@ -61,7 +63,6 @@ pub struct Key {
     /// The most that an approval by this key can be taken to prove. `None`: it cannot approve.
     pub best: Option<Proof>,
     /// A passkey's line, by which the page finds it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passkey: Option<String>,
 }
 
@@ -93,10 +94,6 @@ pub struct Rule {
 }
 
 impl Policy {
-    pub(crate) fn new(principals: Roster, rules: Vec<Rule>) -> Self {
-        Self { protected: Protected::by(&rules), principals, rules }
-    }
-
     pub fn protected(&self) -> &Protected {
         &self.protected
     }
@@ -123,11 +120,12 @@ impl Policy {
     }
 
     pub fn principal(&self, name: &str) -> Option<&Principal> {
-        self.principals.iter().find(|principal| principal.name == name)
+        self.principals.with(name).find(|principal| principal.name == name)
     }
 
     pub fn owner(&self, id: &KeyId) -> Option<(&Principal, &Key)> {
-        self.principals.iter().find_map(|principal| Some((principal, principal.keys.iter().find(|key| key.id == *id)?)))
+        let mut named = self.principals.with(id.as_str());
+        named.find_map(|principal| Some((principal, principal.keys.iter().find(|key| key.id == *id)?)))
     }
 
     pub fn humans(&self) -> impl Iterator<Item = &Principal> {
@@ -136,7 +134,7 @@ impl Policy {
 
     /// The fewest of `paths` that select the same rules for `name` as all of them, so that judging a move costs the
     /// same whatever its size.
-    pub fn witnesses<'a>(&self, name: &RefName, paths: impl Iterator<Item = &'a str>) -> Vec<String> {
+    pub fn witnesses<'a>(&self, name: &RefName, paths: impl Iterator<Item = &'a str>) -> Arc<[String]> {
         let rules: Vec<&Rule> = self.rules.iter().filter(|rule| rule.names(name.as_str())).collect();
         let mut seen = BTreeMap::new();
         for path in paths {

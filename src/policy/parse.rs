@@ -104,9 +104,9 @@ fn read(text: &str) -> Result<Policy, Fault> {
     }
     let mut owners = HashMap::new();
     let principals = file.principals.iter().map(|(name, table)| principal(name, table, &kinds, &mut owners));
-    let principals = principals.collect::<Result<_, _>>()?;
-    let rules = file.rules.iter().map(|table| rule(table, &kinds)).collect::<Result<_, _>>()?;
-    let policy = Policy::new(principals, rules);
+    let principals: Vec<Principal> = principals.collect::<Result<_, _>>()?;
+    let rules: Vec<Rule> = file.rules.iter().map(|table| rule(table, &kinds)).collect::<Result<_, _>>()?;
+    let policy = Policy::new(&principals, &rules).ok_or_else(|| Fault(0..0, "it cannot be stored".to_owned()))?;
     if policy.rules.is_empty() {
         return Err(Fault(
             text.len()..text.len(),

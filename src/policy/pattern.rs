@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 
 /// Compiled only once a name gets past its literal start and end, so that a push pays for the rules that concern it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(transparent)]
+#[serde(from = "String", into = "String")]
 pub struct Pattern {
     text: String,
-    #[serde(skip)]
+    /// Where its literal start stops, and where its literal end begins.
+    start: usize,
+    end: usize,
     compiled: OnceLock<Option<GlobSet>>,
 }
 
@@ -23,7 +25,7 @@ impl Pattern {
             return Err(format!("`{text}` holds a backslash: separate folders with `/`"));
         }
         Glob::new(text).map_err(|cause| cause.to_string())?;
-        Ok(Self { text: text.to_owned(), compiled: OnceLock::new() })
+        Ok(Self::from(text.to_owned()))
     }
 
     pub fn as_str(&self) -> &str {
@@ -31,16 +33,16 @@ impl Pattern {
     }
 
     pub fn is_literal(&self) -> bool {
-        self.literal_start().len() == self.text.len()
+        self.start == self.text.len()
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        let start = self.literal_start();
-        match (&self.text[start.len()..], name.strip_prefix(start)) {
+        let (start, rest) = self.text.split_at(self.start);
+        match (rest, name.strip_prefix(start)) {
             (_, None) => false,
             ("", Some(rest)) => rest.is_empty(),
             ("*" | "**", Some(_)) => true,
-            _ if !name.ends_with(self.literal_end()) => false,
+            _ if !name.ends_with(&self.text[self.end..]) => false,
             _ => {
                 let compile = || GlobSet::builder().add(Glob::new(&self.text).ok()?).build().ok();
                 // A pattern that cannot be compiled selects everything, which only ever asks for more approval.
@@ -53,16 +55,21 @@ impl Pattern {
     pub fn covers(&self, path: &str) -> bool {
         self.matches(path) || path.match_indices('/').any(|(end, _)| self.matches(&path[..end]))
     }
+}
 
-    fn literal_start(&self) -> &str {
-        let wild = self.text.bytes().position(|byte| matches!(byte, b'*' | b'?' | b'[' | b'{'));
-        &self.text[..wild.unwrap_or(self.text.len())]
+/// For text that [`Pattern::new`] has accepted before.
+impl From<String> for Pattern {
+    fn from(text: String) -> Self {
+        let start = text.find(['*', '?', '[', '{']).unwrap_or(text.len());
+        // `**/` also matches nothing at all, so its slash is no part of the literal end.
+        let end = text[text.rfind(['*', '?', ']', '}']).map_or(0, |at| at + 1)..].trim_start_matches('/');
+        Self { start, end: text.len() - end.len(), text, compiled: OnceLock::new() }
     }
+}
 
-    /// `**/` also matches nothing at all, so its slash is no part of this.
-    fn literal_end(&self) -> &str {
-        let wild = self.text.bytes().rposition(|byte| matches!(byte, b'*' | b'?' | b']' | b'}'));
-        self.text[wild.map_or(0, |at| at + 1)..].trim_start_matches('/')
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.text
     }
 }
 

@@ -26,7 +26,11 @@ fn law_2_a_ledger_that_is_missing_damaged_or_newer_refuses_even_an_approved_push
     for (damage, cause) in [
         ("PRAGMA user_version = 99", "upgrade countersign"),
         ("UPDATE records SET value = '{' WHERE key LIKE 'lane/%'", "is damaged"),
-        ("UPDATE blobs SET body = x'5b5d' WHERE instr(body, CAST('\"supervisor\":null' AS BLOB))", "is damaged"),
+        // The parsed policy, which would still unpack.
+        (
+            "UPDATE blobs SET body = CAST(body || x'00' AS BLOB) WHERE '\"' || digest || '\"' IN (SELECT value FROM records WHERE key LIKE 'policy-%')",
+            "is damaged",
+        ),
     ] {
         rusqlite::Connection::open(world.path("shop.git/countersign/ledger.sqlite"))
             .unwrap()

@@ -23,6 +23,7 @@ mod notify;
 mod open_refs;
 mod operations;
 mod page;
+mod parsed_policy;
 mod postgres;
 mod queue;
 mod stored;

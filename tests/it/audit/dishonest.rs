@@ -1,5 +1,7 @@
 //! A gate that lies to its own judge. Each lie lands a change through the real hook, and `verify` then finds it.
 
+use std::sync::Arc;
+
 use countersign::judge::{Facts, Listing};
 use countersign::ledger::{Book, Event};
 use countersign::statement::{Move, Signed};
@@ -38,7 +40,7 @@ fn an_author_left_out_of_the_facts_is_found_in_the_commit() {
     world.commit_with("a", "1", BY_BOB);
     let id = world.request("helper", &[]);
     admit(&world, &bobs_receipt(&world, &id), &id, |_, facts| {
-        facts.people.retain(|each| each.who != "bob@example.com")
+        Arc::make_mut(&mut facts.people).retain(|each| each.who != "bob@example.com")
     });
     lands_and_is_caught(&world, &id, "without bob@example.com, the author of");
 }
@@ -50,7 +52,7 @@ fn an_author_left_out_of_a_squash_is_found_though_her_commit_is_gone() {
     let id = world.request("helper", &[]);
     let new = world.show(&id)["to_sign"]["new"].as_str().unwrap().parse().unwrap();
     admit(&world, &bobs_receipt(&world, &id), &id, |_, facts| {
-        facts.people.retain(|each| each.who != "bob@example.com");
+        Arc::make_mut(&mut facts.people).retain(|each| each.who != "bob@example.com");
         facts.new = new;
     });
     world.promote(&id).ok();
@@ -67,11 +69,9 @@ fn a_commit_falsely_said_to_be_reviewed_is_found_not_to_be() {
     let id = world.request("helper", &["--to", "release/1"]);
     admit(&world, &bobs_receipt(&world, &id), &id, |book, facts| {
         let on = vec![book.site().default_branch.clone()];
-        facts.people = facts
-            .people
-            .iter()
-            .map(|each| countersign::judge::Contribution { on: on.clone(), ..each.clone() })
-            .collect();
+        let excused =
+            facts.people.iter().map(|each| countersign::judge::Contribution { on: on.clone(), ..each.clone() });
+        facts.people = Arc::new(excused.collect());
     });
     lands_and_is_caught(&world, &id, "without bob@example.com");
 }
@@ -80,7 +80,7 @@ fn a_commit_falsely_said_to_be_reviewed_is_found_not_to_be() {
 fn a_path_kept_from_the_judge_is_found_in_the_listing() {
     let world = World::with_rules(&format!("{MAIN}{MAIN}paths = ['migrations/**']\napprovals = 2\n"));
     let id = world.propose("migrations/1.sql", "drop");
-    admit(&world, &bobs_receipt(&world, &id), &id, |_, facts| facts.witnesses = vec!["README".to_owned()]);
+    admit(&world, &bobs_receipt(&world, &id), &id, |_, facts| facts.witnesses = ["README".to_owned()].into());
     lands_and_is_caught(&world, &id, "the paths that it was judged on");
 }
 
@@ -101,7 +101,7 @@ fn a_listing_that_gate_and_approver_both_lie_in_is_found_in_the_trees() {
     });
     let receipt = world.resign(&bobs_receipt(&world, &id), "bob", |it| it["moves"][0]["evidence"] = json!(evidence));
     admit(&world, &receipt, &id, |_, facts| {
-        (facts.listing, facts.witnesses) = (lied.unwrap(), vec!["notes".to_owned()])
+        (facts.listing, facts.witnesses) = (lied.unwrap(), ["notes".to_owned()].into())
     });
     lands_and_is_caught(&world, &id, "not those that were listed");
 }
@@ -152,7 +152,7 @@ fn a_new_branch_said_to_start_from_what_was_never_reviewed_is_found() {
         world.commit("b", "2");
         let id = world.request("helper", &["--to", "release/1"]);
         admit(&world, &bobs_receipt(&world, &id), &id, |_, facts| {
-            facts.people.retain(|each| each.who != "bob@example.com");
+            Arc::make_mut(&mut facts.people).retain(|each| each.who != "bob@example.com");
             facts.base = Some(if exists { hidden } else { "1".repeat(40) }.parse().unwrap());
         });
         lands_and_is_caught(&world, &id, "from where it claims");

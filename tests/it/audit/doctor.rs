@@ -167,13 +167,7 @@ fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
             "is not what its entries add up to",
         ),
         (|world| world.edit_tables("UPDATE entries SET line = replace(line, 'bob', 'eve') WHERE seq = 5"), "entry 5"),
-        (
-            |world| {
-                world.edit_tables("UPDATE records SET value = replace(value, 'heads/release', 'heads/other') WHERE key LIKE 'policy%'",
-                )
-            },
-            "is not what its entries add up to",
-        ),
+        (|world| swap_parsed_policy(world, "heads/release", "heads/other"), "is not what its entries add up to"),
         (
             |world| {
                 world
@@ -181,16 +175,7 @@ fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
             },
             "is not what its entries add up to",
         ),
-        (
-            |world| {
-                // The parsed principals and their digest together, which no hook could tell from the real ones.
-                let nobody = Digest::of("[]");
-                world.edit_tables(&format!("INSERT INTO blobs VALUES ('{nobody}', CAST('[]' AS BLOB))"));
-                let value = format!("json_set(value, '$.principals', '{nobody}')");
-                world.edit_tables(&format!("UPDATE records SET value = {value} WHERE key LIKE 'policy%'"));
-            },
-            "is not what its entries add up to",
-        ),
+        (|world| swap_parsed_policy(world, "bob@", "rob@"), "is not what its entries add up to"),
         (|world| drop(world.sh("rm ../shop.git/countersign/gate_key").ok()), "cannot read the gate's key"),
         (|world| drop(world.sh("rm ../shop.git/countersign/ledger.sqlite*").ok()), "cannot use the ledger"),
         (|world| drop(world.sh("git -C ../shop.git update-ref -d refs/countersign/ledger").ok()), "not published"),
@@ -201,6 +186,15 @@ fn a_damaged_ledger_is_found_in_its_entries_its_state_and_its_files() {
         harm(&world);
         fails(&world, "ledger-damaged", saying);
     }
+}
+
+/// Swaps it together with its digest, so that no hook could tell it from the real one.
+fn swap_parsed_policy(world: &World, from: &str, to: &str) {
+    let text = world.cs("", &["policy", "show"]).ok().replace(from, to);
+    let policy = countersign::policy::Policy::parse(text.as_bytes()).unwrap();
+    let (digest, bytes) = (Digest::of(policy.packed()), hex::encode(policy.packed()));
+    world.edit_tables(&format!("INSERT INTO blobs VALUES ('{digest}', x'{bytes}')"));
+    world.edit_tables(&format!("UPDATE records SET value = '\"{digest}\"' WHERE key LIKE 'policy%'"));
 }
 
 #[test]
