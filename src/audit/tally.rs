@@ -87,8 +87,10 @@ impl Record for Drilled {
 pub(super) struct Counter {
     day: Option<Date>,
     today: Tally,
-    /// The policy in force, and the key of each of its rules.
-    keys: Option<(Digest, Vec<String>)>,
+    /// The policy whose rules are being counted.
+    policy: Option<Digest>,
+    /// The key of each of them, and what `today` has yet to be told of it.
+    rules: Vec<(String, Option<RuleTally>)>,
 }
 
 /// The sum of the days from `since` on, and each day's landings.
@@ -160,7 +162,8 @@ impl Counter {
         Ok(())
     }
 
-    pub fn save(&self, book: &Book) {
+    pub fn save(&mut self, book: &Book) {
+        self.settle_rules();
         self.day.iter().for_each(|day| book.rows.put(&day.to_string(), self.today.clone()));
     }
 
@@ -182,7 +185,8 @@ impl Counter {
         if is_drill(&ticket.request.name) {
             return Ok(());
         }
-        let standing = book.standing(ticket, at)?;
+        // Of any two, one is not this approver.
+        let standing = book.court().standing_among(2, ticket, &book.lane(&ticket.request.name)?, at);
         let supervised = standing.approvals.iter().any(|vote| vote.by.name == by.name && vote.supervised);
         self.today.approve(&Approvals {
             person: by.name.clone(),
@@ -211,10 +215,21 @@ impl Counter {
     /// `number` counts from 1, in the policy in force.
     fn rule(&mut self, book: &Book, number: usize) -> &mut RuleTally {
         let policy = &book.header().policy;
-        self.keys.take_if(|(of, _)| of != policy);
-        let (_, keys) =
-            self.keys.get_or_insert_with(|| (policy.clone(), book.court().policy.rules.iter().map(rule_key).collect()));
-        self.today.rules.entry(keys.get(number - 1).cloned().unwrap_or_default()).or_default()
+        if self.policy.as_ref() != Some(policy) {
+            self.settle_rules();
+            self.policy = Some(policy.clone());
+            self.rules = book.court().policy.rules.iter().map(|rule| (rule_key(rule), None)).collect();
+        }
+        match self.rules.get_mut(number - 1) {
+            Some((_, tally)) => tally.get_or_insert_default(),
+            None => self.today.rules.entry(String::new()).or_default(),
+        }
+    }
+
+    fn settle_rules(&mut self) {
+        for (key, more) in self.rules.iter_mut().filter_map(|(key, tally)| Some((key, tally.take()?))) {
+            self.today.add_rule(key, &more);
+        }
     }
 }
 
@@ -242,12 +257,14 @@ impl Tally {
         self.landed += day.landed;
         self.drills += day.drills;
         self.contestable += day.contestable;
-        for (key, more) in &day.rules {
-            let sum = self.rules.entry(key.clone()).or_default();
-            sum.considered += more.considered;
-            sum.selected += more.selected;
-            sum.met += more.met;
-        }
+        day.rules.iter().for_each(|(key, more)| self.add_rule(key, more));
+    }
+
+    fn add_rule(&mut self, key: &str, more: &RuleTally) {
+        let sum = self.rules.entry(key.to_owned()).or_default();
+        sum.considered += more.considered;
+        sum.selected += more.selected;
+        sum.met += more.met;
     }
 }
 

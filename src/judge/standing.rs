@@ -63,12 +63,18 @@ impl Standing {
 
 impl Court<'_> {
     pub fn standing(self, ticket: &Ticket, lane: &Lane, now: Timestamp) -> Standing {
+        self.standing_among(usize::MAX, ticket, lane, now)
+    }
+
+    /// Names only the first `most` who can approve for each need. To name them all reads the whole roster.
+    pub fn standing_among(self, most: usize, ticket: &Ticket, lane: &Lane, now: Timestamp) -> Standing {
         let slot = lane.slot(&ticket.id);
         let terms = self.terms(&lane.name, &ticket.requester, slot.map_or(&ticket.facts, |slot| &slot.facts));
         let approvals = slot.map(|slot| live(self, &terms, slot, ticket, now)).unwrap_or_default();
         let progress = |need: &Need| {
             let have = meeting(need, &approvals);
-            let can_approve = terms.eligible(need).filter(|name| !have.contains(name)).map(str::to_owned).collect();
+            let can_approve = terms.eligible(need).filter(|name| !have.contains(name)).take(most);
+            let can_approve = can_approve.map(str::to_owned).collect();
             Progress { need: need.clone(), approved_by: have.into_iter().map(str::to_owned).collect(), can_approve }
         };
         let needs: Vec<Progress> = terms.needs.iter().filter(|_| ticket.end.is_none()).map(progress).collect();

@@ -38,11 +38,11 @@ impl Pattern {
 
     pub fn matches(&self, name: &str) -> bool {
         let (start, rest) = self.text.split_at(self.start);
-        match (rest, name.strip_prefix(start)) {
-            (_, None) => false,
-            ("", Some(rest)) => rest.is_empty(),
-            ("*" | "**", Some(_)) => true,
-            _ if !name.ends_with(&self.text[self.end..]) => false,
+        match rest {
+            "" => name == start,
+            _ if !agree(start.bytes(), name.bytes()) => false,
+            "*" | "**" => true,
+            _ if !agree(self.text[self.end..].bytes().rev(), name.bytes().rev()) => false,
             _ => {
                 let compile = || GlobSet::builder().add(Glob::new(&self.text).ok()?).build().ok();
                 // A pattern that cannot be compiled selects everything, which only ever asks for more approval.
@@ -53,8 +53,14 @@ impl Pattern {
 
     /// Whether it matches `path` or a folder that holds it.
     pub fn covers(&self, path: &str) -> bool {
-        self.matches(path) || path.match_indices('/').any(|(end, _)| self.matches(&path[..end]))
+        let mut ends = path.bytes().zip(0..).filter(|(byte, _)| *byte == b'/').map(|(_, end)| end).chain([path.len()]);
+        agree(self.text[..self.start].bytes(), path.bytes()) && ends.any(|end| self.matches(&path[..end]))
     }
+}
+
+/// Whether `whole` starts with `part`. Most differ at their first byte, which this finds faster than a call of `memcmp`.
+fn agree(mut part: impl Iterator<Item = u8>, mut whole: impl Iterator<Item = u8>) -> bool {
+    part.all(|byte| whole.next() == Some(byte))
 }
 
 /// For text that [`Pattern::new`] has accepted before.
@@ -94,6 +100,8 @@ mod tests {
             for _ in 0..10 {
                 let name = text(&["a", "b/", "b", ".sql"]) + "a";
                 assert_eq!(ours.matches(&name), theirs.is_match(&name), "{glob} on {name}");
+                let in_folder = name.match_indices('/').any(|(end, _)| theirs.is_match(&name[..end]));
+                assert_eq!(ours.covers(&name), theirs.is_match(&name) || in_folder, "{glob} over {name}");
             }
         }
     }
