@@ -61,6 +61,10 @@ fn law_12_a_rule_that_was_not_needed_is_told_apart_from_one_that_never_ran() {
     assert!(!finds(&world, "never-exercised"));
     world.land(&world.propose(POLICY, &world.policy(&format!("[[rules]]\nrefs = ['refs/tags/x']\n{rules}"))));
     assert_eq!(statuses(&world), ["not-needed", "met", "never-met", "met", "not-needed"], "counts follow the rule");
+    world.propose("b", "2");
+    let in_steps = report(&world)["rules"].clone();
+    world.verify(&["--fresh"]).ok();
+    assert_eq!(report(&world)["rules"], in_steps, "one run that spans both policies counts the same");
 }
 
 #[test]
