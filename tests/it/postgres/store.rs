@@ -47,6 +47,22 @@ fn keys_are_found_by_their_bytes_whatever_the_locale() {
 }
 
 #[test]
+fn a_list_of_keys_shows_each_change_before_and_after_it_is_saved() {
+    on_both(|| {
+        let world = World::new();
+        let gate = open(&world);
+        raise(&gate, "old");
+        let (_transaction, rows) = (gate.store().write().unwrap(), Rows::new(Some(gate.store()), "test"));
+        assert_eq!(rows.keys::<Count>("").unwrap(), ["old"]);
+        rows.put("new", Count(1));
+        rows.remove::<Count>("old");
+        assert_eq!(rows.keys::<Count>("").unwrap(), ["new"]);
+        rows.save().unwrap();
+        assert_eq!(rows.keys::<Count>("").unwrap(), ["new"]);
+    });
+}
+
+#[test]
 fn writers_take_turns_and_a_reader_sees_one_moment() {
     on_both(|| {
         let world = World::new();
