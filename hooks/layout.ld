@@ -201,6 +201,8 @@ SECTIONS { .text.hooks : {
 .text._ZN105_$LT$countersign..ledger..database..sqlite..Sqlite$u20$as$u20$countersign..ledger..database..Database$GT$7version17h*
 .text._ZN105_$LT$countersign..ledger..database..sqlite..Sqlite$u20$as$u20$countersign..ledger..database..Database$GT$9roll_back17h*
 .text._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+.text._ZN106_$LT$countersign..policy..pattern..Pattern$u20$as$u20$core..convert..From$LT$alloc..string..String$GT$$GT$4from17h*
+.text._ZN10serde_core2de9SeqAccess12next_element17h*
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$12ignore_value17h*
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$12parse_number17h*
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$13parse_integer17h*
@@ -243,6 +245,7 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign6ledger4book4Book4lane17h*
 .text._ZN11countersign6ledger4book4Book4save17h*
 .text._ZN11countersign6ledger4rows4Rows3get17h*
+.text._ZN11countersign6ledger4rows4Rows3new17h*
 .text._ZN11countersign6ledger4rows4Rows3put17h*
 .text._ZN11countersign6ledger4rows4Rows4blob17h*
 .text._ZN11countersign6ledger5queue49_$LT$impl$u20$countersign..ledger..book..Book$GT$6review17h*
@@ -253,7 +256,7 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign6ledger8database6sqlite6Sqlite5batch17h*
 .text._ZN11countersign6ledger8policies6policy17h*
 .text._ZN11countersign6ledger8policies9protected17h*
-.text._ZN11countersign6policy6Policy3new17h*
+.text._ZN11countersign6policy6packed45_$LT$impl$u20$countersign..policy..Policy$GT$6unpack17h*
 .text._ZN11countersign6policy7pattern7Pattern7matches17h*
 .text._ZN11countersign7program5whole17h*
 .text._ZN11countersign9statement3ids6in_hex17h*
@@ -264,6 +267,7 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign9statement9Statement4read17h*
 .text._ZN11countersign9statement9Statement4read6fields17h*
 .text._ZN11countersign9statement9Statement5check17h*
+.text._ZN13postcard_core2de15try_take_varint17h*
 .text._ZN191_$LT$countersign..judge..state.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..judge..state..Lane$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
 .text._ZN191_$LT$countersign..judge..state.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..judge..state..Site$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
 .text._ZN193_$LT$countersign..ledger..book.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..ledger..book..Header$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
@@ -282,7 +286,6 @@ SECTIONS { .text.hooks : {
 .text._ZN4core3ptr41drop_in_place$LT$rusqlite..Connection$GT$17h*
 .text._ZN4core3ptr44drop_in_place$LT$countersign..gate..Gate$GT$17h*
 .text._ZN4core3ptr45drop_in_place$LT$serde_json..value..Value$GT$17h*
-.text._ZN4core3ptr46drop_in_place$LT$countersign..policy..Rule$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$countersign..gate..push..Push$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$rusqlite..statement..Statement$GT$17h*
 .text._ZN4core3ptr52drop_in_place$LT$countersign..judge..state..Lane$GT$17h*
@@ -297,7 +300,6 @@ SECTIONS { .text.hooks : {
 .text._ZN4core3ptr56drop_in_place$LT$countersign..gate..charter..Charter$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$countersign..gate..session..Session$GT$17h*
 .text._ZN4core3ptr57drop_in_place$LT$countersign..gate..observe..Carriers$GT$17h*
-.text._ZN4core3ptr58drop_in_place$LT$countersign..ledger..policies..Parsed$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$countersign..policy..pattern..Pattern$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$rusqlite..raw_statement..RawStatement$GT$17h*
 .text._ZN4core3ptr66drop_in_place$LT$countersign..ledger..database..sqlite..Sqlite$GT$17h*
@@ -323,7 +325,6 @@ SECTIONS { .text.hooks : {
 .text._ZN4git24repo10Repository9commondir17h*
 .text._ZN4git25error5Error10last_error17h*
 .text._ZN4git26config6Config8get_bool17h*
-.text._ZN4jiff15signed_duration21parse_iso_or_friendly17h*
 .text._ZN4jiff3fmt4util23parse_temporal_fraction3imp17h*
 .text._ZN4jiff3fmt6offset6Parser5parse17h*
 .text._ZN4jiff3fmt8temporal6parser10SpanParser16parse_time_units17h*
@@ -378,12 +379,9 @@ SECTIONS { .text.hooks : {
 .text._ZN8rusqlite9statement9Statement9value_ref17h*
 .text._ZN94_$LT$rusqlite..row..Rows$u20$as$u20$fallible_streaming_iterator..FallibleStreamingIterator$GT$7advance17h*
 .text._ZN96_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone13clone_subtree17h*
-.text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_seq17h*
 .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_str17h*
 .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_u6417h*
-.text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_option17h*
 .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_string17h*
-.text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_struct17h*
 .text._ZN99_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6insert17h*
 .text._ZN9hashbrown3raw13RawTableInner17find_insert_index17h*
@@ -1200,9 +1198,12 @@ SECTIONS { .text.hooks : {
 .text._ZN107_$LT$$RF$curve25519_dalek..backend..serial..u64..field..FieldElement51$u20$as$u20$core..ops..arith..Mul$GT$3mul17h*
 .text._ZN108_$LT$alloc..collections..btree..map..Iter$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+.text._ZN10serde_core2de5impls107_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$alloc..collections..btree..set..BTreeSet$LT$T$GT$$GT$11deserialize17h*
 .text._ZN10serde_core2de5impls61_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$u64$GT$11deserialize17h*
+.text._ZN10serde_core2de5impls79_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$alloc..string..String$GT$11deserialize17h*
 .text._ZN10serde_core3ser10Serializer11collect_seq17h*
 .text._ZN10serde_core3ser12SerializeMap15serialize_entry17h*
+.text._ZN10serde_core3ser5impls106_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$alloc..collections..btree..set..BTreeSet$LT$T$GT$$GT$9serialize17h*
 .text._ZN10serde_core3ser5impls81_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$alloc..vec..Vec$LT$T$GT$$GT$9serialize17h*
 .text._ZN10serde_core3ser5impls86_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$core..option..Option$LT$T$GT$$GT$9serialize17h*
 .text._ZN10serde_json2de10from_trait17h*
@@ -1260,6 +1261,10 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign6ledger6events49_$LT$impl$u20$countersign..ledger..book..Book$GT$5judge17h*
 .text._ZN11countersign6ledger6events49_$LT$impl$u20$countersign..ledger..book..Book$GT$6record17h*
 .text._ZN11countersign6ledger9admission49_$LT$impl$u20$countersign..ledger..book..Book$GT$15check_successor17h*
+.text._ZN11countersign6policy6Policy5owner17h*
+.text._ZN11countersign6policy6Policy9principal17h*
+.text._ZN11countersign6policy6roster6Roster4with17h*
+.text._ZN11countersign6policy6roster6Roster4with28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN11countersign9statement10predicates1_101_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..statement..predicates..Request$GT$11deserialize17h*
 .text._ZN11countersign9statement10predicates1_97_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$countersign..statement..predicates..Move$GT$9serialize17h*
 .text._ZN11countersign9statement10predicates1_98_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..statement..predicates..Move$GT$11deserialize17h*
@@ -1270,8 +1275,6 @@ SECTIONS { .text.hooks : {
 .text._ZN11countersign9statement3ids6Digest2of17h*
 .text._ZN11countersign9statement9Statement8subjects28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN11countersign9statement9Statement9predicate17h*
-.text._ZN11countersign9statement9signature1_97_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$countersign..statement..signature..Proof$GT$9serialize17h*
-.text._ZN11countersign9statement9signature1_98_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..statement..signature..Proof$GT$11deserialize17h*
 .text._ZN12ssh_encoding10vec_zeroed17h*
 .text._ZN12ssh_encoding3pem6reader9PemReader3new17h*
 .text._ZN12ssh_encoding3pem6writer9PemWriter6finish17h*
@@ -1304,7 +1307,6 @@ SECTIONS { .text.hooks : {
 .text._ZN211_$LT$countersign..statement..predicates.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..statement..predicates..Action$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
 .text._ZN212_$LT$countersign..statement..predicates.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$countersign..statement..predicates..Request$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
 .text._ZN3std2io5Write9write_all17h*
-.text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut17h*
 .text._ZN4core3ptr104drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$countersign..gate..refusals..Repeats$GT$$GT$17h*
 .text._ZN4core3ptr110drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$$RF$str$C$countersign..judge..facts..Part$GT$$GT$17h*
@@ -1368,6 +1370,7 @@ SECTIONS { .text.hooks : {
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$6retain17h*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$8push_mut17h*
 .text._ZN5alloc3vec16in_place_collect18from_iter_in_place17h*
+.text._ZN5alloc4sync16Arc$LT$T$C$A$GT$11from_box_in17h*
 .text._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
 .text._ZN61_$LT$$u5b$u8$u5d$$u20$as$u20$ssh_encoding..encode..Encode$GT$6encode17h*
 .text._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
@@ -1379,7 +1382,6 @@ SECTIONS { .text.hooks : {
 .text._ZN6flate23zio19Writer$LT$W$C$D$GT$12finish_inner17h*
 .text._ZN6subtle9black_box17h*
 .text._ZN70_$LT$countersign..judge..state..Slot$u20$as$u20$core..clone..Clone$GT$5clone17h*
-.text._ZN71_$LT$countersign..judge..facts..Facts$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN71_$LT$countersign..judge..state..Claim$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN72_$LT$countersign..judge..state..Site$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN72_$LT$countersign..judge..state..Ticket$u20$as$u20$core..clone..Clone$GT$5clone17h*
@@ -1426,7 +1428,9 @@ SECTIONS { .text.hooks : {
 .text._ZN90_$LT$core..result..Result$LT$T$C$E$GT$$u20$as$u20$countersign..error..Context$LT$T$GT$$GT$7context17h*
 .text._ZN91_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeStruct$GT$15serialize_field17h*
 .text._ZN91_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeStruct$GT$3end17h*
+.text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_seq17h*
 .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$16deserialize_enum17h*
+.text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_option17h*
 .text._tr_flush_bits
 .text._tr_init
 .text._tr_stored_block
@@ -1592,7 +1596,7 @@ SECTIONS { .text.hooks : {
 .text.ubc_check
 .text.unlikely._RNvMs3_NtCs*_5alloc7raw_vecINtB5_6RawVecINtNtNtCs*_5gimli4read4unit14AttributeValueINtNtBR_12endian_slice11EndianSliceNtNtBT_9endianity12LittleEndianEjEE8grow_oneCs*_3std*
 .text.unlikely._RNvNtNtCs*_3std6thread7current12init_current*
-.text.unlikely._ZN3std4sync9once_lock17OnceLock$LT$T$GT$10initialize17h*
+.text.unlikely._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
 .text.unlikely._ZN4sha26sha25611shani_cpuid8init_get10init_inner17h*
 .text.unlikely._ZN4sha26sha51210avx2_cpuid8init_get10init_inner17h*
 .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$10grow_exact17h*
